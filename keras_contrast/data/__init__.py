@@ -1,0 +1,28 @@
+"""Images, labels and patches as NumPy arrays.
+
+Images are float32 in [0, 1], shaped `(h, w, 1)` or `(h, w, 3)`.
+"""
+
+from keras_contrast.data._decoding import read_image
+from keras_contrast.data._labels import LabelledImages, mean_per_class_accuracy, split_per_class
+from keras_contrast.data._listing import MissingSplitError
+from keras_contrast.data._loading import load_images, load_labelled
+from keras_contrast.data._patches import extract_patches
+from keras_contrast.data._pixels import fit_longest_side
+from keras_contrast.data._samples import sample_photographs, sample_textures
+from keras_contrast.data._streaming import stream_patches
+
+__all__ = [
+    "LabelledImages",
+    "MissingSplitError",
+    "extract_patches",
+    "fit_longest_side",
+    "load_images",
+    "load_labelled",
+    "mean_per_class_accuracy",
+    "read_image",
+    "sample_photographs",
+    "sample_textures",
+    "split_per_class",
+    "stream_patches",
+]

@@ -1,0 +1,110 @@
+"""Labelled images, and the splits and scores that go by class."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_contrast.data._arguments import Array, check_integer, seeded
+
+
+class LabelledImages(NamedTuple):
+    """Images with one class each.
+
+    Attributes:
+        images: One `(n, h, w, c)` array if all sizes agree, otherwise a list of images.
+        labels: Class ids, `(n,)`.
+        class_names: The name of each class id.
+    """
+
+    images: Array | list[Array]
+    labels: Array
+    class_names: list[str]
+
+
+def split_per_class(labels: ArrayLike, per_class: int, *, seed: int = 0) -> tuple[Array, Array]:
+    """Draws the same number of samples from every class.
+
+    Args:
+        labels: Class ids, `(n,)` or `(n, 1)`, or one-hot rows.
+        per_class: How many to choose from each class. No class may be smaller.
+        seed: Seeds the choice.
+
+    Returns:
+        The indices of the chosen samples and of all the others, each in random order.
+
+    Example:
+        >>> chosen, others = split_per_class([0, 0, 0, 1, 1, 1, 1], 2)
+        >>> len(chosen), len(others)
+        (4, 3)
+    """
+    per_class = check_integer("per_class", per_class)
+    labels = flat_labels(labels, "labels")
+    classes, counts = np.unique(labels, return_counts=True)
+    if counts.min() < per_class:
+        raise ValueError(
+            f"`per_class` must be at most {counts.min()}, the size of class "
+            f"{classes[counts.argmin()]}. Received: per_class={per_class}"
+        )
+    rng = seeded(seed)
+    order = interleave_classes(labels, rng)
+    chosen, others = np.split(order, [per_class * len(classes)])
+    return rng.permutation(chosen), rng.permutation(others)
+
+
+def mean_per_class_accuracy(labels: ArrayLike, predictions: ArrayLike) -> float:
+    """Averages the accuracies of the classes in `labels`, so that large ones count no more.
+
+    Args:
+        labels: Class ids, `(n,)` or `(n, 1)`, or one-hot rows.
+        predictions: Class ids, `(n,)` or `(n, 1)`, or logits, `(n, classes)`.
+
+    Returns:
+        A score in [0, 1].
+
+    Example:
+        >>> mean_per_class_accuracy([0, 0, 0, 1], [0, 0, 0, 0])
+        0.5
+    """
+    labels, predictions = flat_labels(labels, "labels"), np.asarray(predictions)
+    if predictions.shape[:1] != labels.shape:
+        raise ValueError(
+            f"`predictions` must have a row for each of the {len(labels)} labels. "
+            f"Received: predictions.shape={predictions.shape}"
+        )
+    if predictions.ndim == 2 and predictions.shape[1] > 1:
+        predictions = predictions.argmax(axis=1)
+    correct = flat_labels(predictions, "predictions") == labels
+    classes = np.unique(labels, return_inverse=True)[1]
+    return float(np.mean(np.bincount(classes, correct) / np.bincount(classes)))
+
+
+def flat_labels(labels: ArrayLike, name: str) -> Array:
+    """One integer or string a sample, from a vector, a column or one-hot rows."""
+    labels = np.asarray(labels)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1 or labels.size == 0:
+        raise ValueError(
+            f"`{name}` must be a vector or a column of classes, or one-hot rows. "
+            f"Received: {name}.shape={labels.shape}"
+        )
+    if labels.dtype.kind in "OSU":
+        return labels.astype(str)
+    whole = np.isfinite(labels) & (labels == np.floor(labels))
+    if not whole.all():
+        row = whole.argmin()
+        raise ValueError(f"`{name}` must be whole numbers. Received: {name}[{row}]={labels[row]}")
+    return labels.astype("int64")
+
+
+def interleave_classes(labels: Array, rng: np.random.Generator) -> Array:
+    """A random order that takes one sample of every class, then a second of each, and so on."""
+    shuffled = rng.permutation(len(labels))
+    by_class = np.argsort(labels[shuffled], kind="stable")
+    grouped = labels[shuffled][by_class]
+    turn = np.empty(len(labels), "int64")
+    turn[by_class] = np.arange(len(labels)) - np.searchsorted(grouped, grouped)
+    return shuffled[np.argsort(turn, kind="stable")]

@@ -1,0 +1,109 @@
+"""Patches from a folder larger than memory."""
+
+import itertools
+import warnings
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from keras_contrast.data._arguments import Array, Source, check_integer, seeded
+from keras_contrast.data._decoding import read_image, read_size
+from keras_contrast.data._folders import image_files
+from keras_contrast.data._patches import extract_patches
+from keras_contrast.data._pixels import with_channels
+
+_POOL_PATCHES = 2**16
+_POOL_BYTES = 2**27
+# More would mix better, but decode more files for the same number of patches.
+_IMAGES_IN_POOL = 64
+
+
+def stream_patches(
+    source: Source,
+    size: int,
+    batch_size: int,
+    *,
+    grey: bool = True,
+    batches: int | None = None,
+    seed: int | None = None,
+) -> Generator[Array, None, None]:
+    """Yields batches of random patches, holding one image and a pool of patches at a time.
+
+    Files are visited in a new random order on each pass. Each batch is drawn from a pool of up
+    to 65,536 patches or 128 MB (but at least two batches), which mixes 64 or more visits. Every
+    visit gives the same number of patches, unless the image has fewer positions than that.
+
+    Args:
+        source: A folder, of which `train/` is used if it has splits, or an image file.
+        size: The side of a patch. Smaller images are skipped with a warning.
+        batch_size: The number of patches in a batch.
+        grey: `True` for one channel, `False` for three.
+        batches: The number of batches, or `None` for no end.
+        seed: Seeds the order and the positions.
+
+    Returns:
+        A generator of float32 arrays `(batch_size, size, size, c)`.
+
+    Example:
+        >>> import tempfile
+        >>> from PIL import Image
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Image.linear_gradient("L").save(f"{folder}/ramp.png")
+        ...     [batch.shape for batch in stream_patches(folder, 8, 100, batches=2)]
+        [(100, 8, 8, 1), (100, 8, 8, 1)]
+    """
+    size, batch_size = check_integer("size", size), check_integer("batch_size", batch_size)
+    steps = itertools.count() if batches is None else range(check_integer("batches", batches))
+    rng = seeded(seed)
+    if grey not in (True, False):
+        raise ValueError(f"`grey` must be True or False for a stream. Received: grey={grey!r}")
+    root = Path(source).expanduser()
+    if not root.exists():
+        raise FileNotFoundError(
+            f"`source` must be an existing folder or image file. Received: source={str(source)!r}"
+        )
+    files = image_files(root, "train")
+    if not any(min(read_size(file)) >= size for file in files):
+        raise ValueError(f"`size` must fit in an image of {str(root)!r}. Received: size={size}")
+    shape = (size, size, 1 if grey else 3)
+    capacity = max(2 * batch_size, min(_POOL_PATCHES, _POOL_BYTES // (4 * int(np.prod(shape)))))
+
+    def generate() -> Generator[Array, None, None]:
+        supply = _supply(files, size, grey, max(1, capacity // _IMAGES_IN_POOL), rng)
+        pool = np.empty((capacity, *shape), "float32")
+        fresh, vacant = pool[:0], np.arange(capacity)
+        for _ in steps:
+            while len(vacant):
+                if not len(fresh):
+                    fresh = next(supply)
+                n = min(len(vacant), len(fresh))
+                pool[vacant[:n]] = fresh[:n]
+                fresh, vacant = fresh[n:], vacant[n:]
+            vacant = rng.choice(capacity, batch_size, replace=False)
+            yield pool[vacant]
+
+    return generate()
+
+
+def _supply(
+    files: list[Path], size: int, grey: bool, per_image: int, rng: np.random.Generator
+) -> Iterator[Array]:
+    """The patches of one image after another, without end."""
+    small: set[int] = set()
+    while len(small) < len(files):
+        for i in rng.permutation(len(files)):
+            if i in small:
+                continue
+            image = read_image(files[i])
+            rows, columns = (max(0, side - size + 1) for side in image.shape[:2])
+            if count := min(per_image, rows * columns):
+                patches = extract_patches([image], size, count, int(rng.integers(2**63)))
+                yield with_channels(patches, grey)
+                continue
+            if not small:
+                warnings.warn(
+                    f"Skipping images smaller than the {size}×{size} patch, such as {files[i]}",
+                    stacklevel=3,
+                )
+            small.add(i)

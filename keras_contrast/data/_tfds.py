@@ -1,0 +1,91 @@
+"""tensorflow-datasets names as sources."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_contrast.data._arguments import Array, reason
+from keras_contrast.data._decoding import decode
+from keras_contrast.data._folders import IMAGE_SUFFIXES
+from keras_contrast.data._listing import Listing, MissingSplitError, choose_splits
+
+_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
+_FILE_NAME_KEYS = ("image/file_name", "image/filename", "file_name")
+
+
+def list_tfds(name: str, split: str, labelled: bool) -> Listing:
+    builder = _builder(name)
+    import tensorflow_datasets as tfds
+
+    features = builder.info.features
+    image_key = _feature_key(builder.info, tfds.features.Image, "image")
+    label_key = _feature_key(builder.info, tfds.features.ClassLabel, "label")
+    if not image_key or features[image_key].np_dtype == np.float32 or (labelled and not label_key):
+        raise ValueError(
+            f"`source` must be a data set of images{' with class labels' * labelled}. "
+            f"Received: source={name!r}"
+        )
+    if not builder.is_prepared():
+        try:
+            builder.download_and_prepare()
+        except Exception as error:  # Each data set's own code raises what it likes.
+            raise OSError(
+                f"Could not download and prepare {name!r} ({reason(error)}). "
+                "Pass a folder of images or an .npz file instead."
+            ) from error
+    chosen = "+".join(choose_splits(split, [str(key) for key in builder.info.splits], name))
+
+    def column(key: str) -> Iterator[Any]:
+        """One feature of every record, always in the same order, with images still encoded."""
+        skip = {key: tfds.decode.SkipDecoding()} if key == image_key else None
+        decoders = tfds.decode.PartialDecoding({key: True}, decoders=skip)
+        config = tfds.ReadConfig(try_autocache=False)
+        records = builder.as_dataset(split=chosen, decoders=decoders, read_config=config)
+        for batch in records.batch(256).as_numpy_iterator():
+            yield from batch[key]
+
+    count = builder.info.splits[chosen].num_examples
+    labels = np.array(list(column(label_key)) if label_key else [0] * count, "int64")
+    order = np.arange(count)
+    # Caltech-101's own splits depend on the order of a directory; its file names do not.
+    if file_key := next((key for key in _FILE_NAME_KEYS if key in features), None):
+        order = np.lexsort((np.array(list(column(file_key))), labels))
+    if labelled:
+        order = order[labels[order] >= 0]  # Withheld labels are -1.
+        if not len(order):
+            raise MissingSplitError(f"This split of {name!r} has no labels. Received: {split=}")
+
+    def read(rows: Array) -> Iterator[Array]:
+        wanted = set(order[rows].tolist())
+        encoded = {i: data for i, data in enumerate(column(image_key)) if i in wanted}
+        return (decode(io.BytesIO(encoded.pop(i)), f"{name}[{i}]") for i in order[rows])
+
+    return Listing(labels[order], list(features[label_key].names) if labelled else [], read)
+
+
+def _builder(name: str) -> Any:
+    missing = FileNotFoundError(
+        "`source` must be an existing folder or file, or a tensorflow-datasets name. "
+        f"Received: source={name!r}"
+    )
+    if not _NAME.fullmatch(name) or name.lower().endswith((".npz", *IMAGE_SUFFIXES)):
+        raise missing
+    import tensorflow_datasets as tfds
+
+    try:
+        return tfds.builder(name)
+    except (ValueError, AssertionError) as error:  # An unknown name, configuration or version.
+        raise missing from error
+
+
+def _feature_key(info: Any, kind: type, usual: str) -> str:
+    """The name of the feature of this kind that the data set is about, or an empty string."""
+    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
+    candidates = (*(info.supervised_keys or ()), usual, *features)
+    return next(
+        (key for key in candidates if isinstance(key, str) and isinstance(features.get(key), kind)),
+        "",
+    )
