@@ -63,7 +63,9 @@ def list_tfds(name: str, split: str, labelled: bool) -> Listing:
         encoded = {i: data for i, data in enumerate(column(image_key)) if i in wanted}
         return (decode(io.BytesIO(encoded.pop(i)), f"{name}[{i}]") for i in order[rows])
 
-    return Listing(labels[order], list(features[label_key].names) if labelled else [], read)
+    # Some data sets, CIFAR-10 among them, learn their class names only while being prepared.
+    class_names = list(builder.info.features[label_key].names) if labelled else []
+    return Listing(labels[order], class_names, read)
 
 
 def _builder(name: str) -> Any:
