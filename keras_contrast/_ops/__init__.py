@@ -1,0 +1,1 @@
+"""Stateless tensor functions. Images are `(batch, height, width, channels)`."""

@@ -1,0 +1,75 @@
+"""Gaussian blur and local contrast normalisation."""
+
+import numpy as np
+from keras import ops
+
+from keras_contrast._ops import paths
+from keras_contrast._ops.precision import constant_like, widen
+from keras_contrast._types import Array, Tensor
+
+_SMALLEST_FLOOR = 1e-4
+
+
+def _band(side: int, taps: Array) -> Array:
+    """The matrix that blurs one axis from the right, renormalised at the borders."""
+    offsets = np.subtract.outer(np.arange(side), np.arange(side)) + len(taps) // 2
+    inside = (offsets >= 0) & (offsets < len(taps))
+    band = np.where(inside, taps[offsets * inside], 0.0)
+    return band / band.sum(0)
+
+
+def _blur_banded(x: Tensor, taps: Array) -> Tensor:
+    _, height, width, channels = x.shape
+    x = ops.reshape(ops.transpose(x, (0, 3, 1, 2)), (-1, width))
+    x = ops.matmul(x, constant_like(_band(width, taps), x))
+    x = ops.reshape(ops.swapaxes(ops.reshape(x, (-1, height, width)), 1, 2), (-1, height))
+    x = ops.matmul(x, constant_like(_band(height, taps), x))
+    return ops.transpose(ops.reshape(x, (-1, channels, width, height)), (0, 3, 2, 1))
+
+
+def _blur_direct(x: Tensor, taps: Array) -> Tensor:
+    def window_sum(planes: Tensor) -> Tensor:
+        column = np.tile(taps[:, None, None, None], (1, 1, planes.shape[-1], 1))
+        for kernel in (column, column.swapaxes(0, 1)):
+            planes = ops.depthwise_conv(
+                planes, constant_like(kernel, x), padding="same", data_format="channels_last"
+            )
+        return planes
+
+    return window_sum(x) / window_sum(ops.ones_like(x[:1, :, :, :1]))
+
+
+def local_blur(x: Tensor, window_size: int, sigma: float, path: str = "auto") -> Tensor:
+    """Each channel's mean over the part of a Gaussian window that is inside the image."""
+    taps = np.exp(-0.5 * ((np.arange(window_size) - window_size // 2) / sigma) ** 2)
+    blur = _blur_banded if paths.blur_path(path, tuple(x.shape)) == "banded" else _blur_direct
+    return blur(x, taps)
+
+
+def contrast_normalize(
+    x: Tensor,
+    window_size: int,
+    sigma: float,
+    floor: float | str,
+    across_channels: bool,
+    path: str = "auto",
+) -> Tensor:
+    def blur(values: Tensor) -> Tensor:
+        return local_blur(values, window_size, sigma, path)
+
+    def pooled(values: Tensor) -> Tensor:
+        return ops.mean(values, -1, keepdims=True) if across_channels else values
+
+    x = widen(x)
+    # Measuring from the corner makes a constant image exactly zero; otherwise the division
+    # would blow up the rounding errors of the blur.
+    corner = ops.stop_gradient(x[:, :1, :1])
+    first = corner[..., :1] if across_channels else corner
+    mean = pooled(x)
+    relative = blur(mean - ops.stop_gradient(mean[:, :1, :1]))
+    centred = x - (first + pooled(corner - first) + relative)
+    # The inner floor keeps the root's gradient finite on flat regions.
+    deviation = ops.sqrt(ops.maximum(blur(pooled(centred * centred)), 1e-20))
+    if floor == "mean":
+        floor = ops.maximum(ops.mean(deviation, (1, 2), keepdims=True), _SMALLEST_FLOOR)
+    return centred * (1 / ops.maximum(deviation, floor))

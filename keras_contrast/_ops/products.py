@@ -1,0 +1,61 @@
+"""Matrix products whose gradients stay on XLA's fast kernel, which cannot transpose its left."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_contrast._backend import materialize, under_xla
+from keras_contrast._ops.precision import constant_like
+from keras_contrast._types import Array, Tensor
+
+
+def transform(matrix: Array, x: Tensor) -> Tensor:
+    """matrix @ x for a constant matrix."""
+
+    @ops.custom_gradient  # type: ignore[untyped-decorator]
+    def product(x: Tensor) -> Any:
+        def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
+            upstream = args[0] if upstream is None else upstream
+            return ops.matmul(constant_like(matrix.T, x), upstream)
+
+        return ops.matmul(constant_like(matrix, x), x), gradient
+
+    return product(x)
+
+
+@ops.custom_gradient  # type: ignore[untyped-decorator]
+def _batch_product(x: Tensor, y: Tensor) -> Any:
+    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+        upstream = args[0] if upstream is None else upstream
+        dy = ops.matmul(materialize(ops.swapaxes(x, 1, 2)), upstream)
+        return ops.matmul(upstream, ops.swapaxes(y, 1, 2)), dy
+
+    return ops.matmul(x, y), gradient
+
+
+def batch_product(x: Tensor, y: Tensor) -> Tensor:
+    return _batch_product(x, y) if under_xla() else ops.matmul(x, y)
+
+
+def _project(x: Tensor, matrix: Tensor) -> Tensor:
+    y = ops.matmul(ops.reshape(x, (-1, matrix.shape[0])), matrix)
+    return ops.reshape(y, (*ops.shape(x)[:-1], matrix.shape[1]))
+
+
+@ops.custom_gradient  # type: ignore[untyped-decorator]
+def _project_maps(x: Tensor, matrix: Tensor) -> Any:
+    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+        upstream = args[0] if upstream is None else upstream
+        # XLA spreads a batch of products over the cores, but not one long one.
+        area = x.shape[1] * x.shape[2]
+        rows = ops.reshape(ops.transpose(x, (0, 3, 1, 2)), (-1, matrix.shape[0], area))
+        per_image = ops.matmul(rows, ops.reshape(upstream, (-1, area, matrix.shape[1])))
+        return _project(upstream, ops.transpose(matrix)), ops.sum(per_image, 0)
+
+    return _project(x, matrix), gradient
+
+
+def project(x: Tensor, matrix: Tensor) -> Tensor:
+    """x @ matrix over the last axis."""
+    large_maps = len(x.shape) == 4 and (x.shape[1] or 0) * (x.shape[2] or 0) > matrix.shape[1]
+    return _project_maps(x, matrix) if large_maps and under_xla() else _project(x, matrix)

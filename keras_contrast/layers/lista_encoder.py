@@ -1,0 +1,124 @@
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_contrast import _checks
+from keras_contrast._ops.products import project
+from keras_contrast._saving import serializable
+from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers._weights import WeightOptions, fan_in_multiplier, scaled
+from keras_contrast.layers.smooth_shrink import SmoothShrink
+
+
+@serializable
+class LISTAEncoder(Encoder):
+    """Filters, shrinkage and lateral inhibition: a few learned steps of a sparse coder.
+
+    With `A = x·W`: `z₀ = sh(A)`, `zₜ₊₁ = sh(A − zₜ @ S)`, and the output is `z` after `steps`.
+    `sh` is a `SmoothShrink`, and `S` acts across channels at each position. One step is
+    Eqs. 6 and 7 of Jarrett et al.
+
+    Without `kernel_size` the layer acts on the last axis like `Dense`; with one, on images
+    like `Conv2D`.
+
+    Args:
+        units: The number of output channels.
+        kernel_size: The window of the convolution, or `None` for the dense form.
+        steps: Rounds of inhibition. With 0 the output is `sh(A)`.
+        connections: A fan-in, which draws a table that uses the inputs about equally, or a
+            boolean `(in_channels, units)` table. Readable as `connection_table` once built.
+        self_inhibition: Whether the diagonal of `S` has an effect.
+        threshold: The initial threshold of the shrinkage.
+        beta: The initial sharpness of the shrinkage.
+        inhibition_initializer: Sets `inhibition`.
+        inhibition_regularizer: Regularizer of `inhibition`.
+        inhibition_constraint: Constraint on `inhibition`.
+        **kwargs: `strides`, `padding`, `data_format`, `kernel_initializer`, `kernel_regularizer`
+            and `kernel_constraint` as in `Conv2D` (by default each filter starts as Gaussian
+            noise of about unit length); `seed` for that noise and the table; and `path`, one of
+            `"auto"`, `"direct"`, `"patches"` and `"fourier"`, to force a way to convolve.
+
+    Example:
+        >>> encoder = LISTAEncoder(16, 5, connections=2)
+        >>> tuple(encoder(np.zeros((1, 12, 12, 3))).shape)
+        (1, 8, 8, 16)
+    """
+
+    def __init__(
+        self,
+        units: int,
+        kernel_size: int | tuple[int, int] | None = None,
+        *,
+        steps: int = 1,
+        connections: Any = None,
+        self_inhibition: bool = False,
+        threshold: float = 0.3,
+        beta: float = 10.0,
+        inhibition_initializer: Any = "zeros",
+        inhibition_regularizer: Any = None,
+        inhibition_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(units, kernel_size, connections=connections, **kwargs)
+        self.steps = _checks.integer("steps", steps, 0)
+        self.self_inhibition = bool(self_inhibition)
+        self.shrink = SmoothShrink(
+            threshold,
+            beta,
+            data_format="channels_last",
+            dtype=self.dtype_policy,
+            trainable=self.trainable,
+            name="shrink",
+        )
+        self._inhibition_options = WeightOptions(
+            "inhibition", inhibition_initializer, inhibition_regularizer, inhibition_constraint
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        allowed = 1 - np.eye(self.units) * (not self.self_inhibition)
+        self._inhibition_scale = allowed * fan_in_multiplier(self.units)
+        self._inhibition = self._inhibition_options.add_to(
+            self, (self.units, self.units), self._inhibition_scale
+        )
+        self._inhibition.trainable = self.trainable and self.steps > 0
+        self.shrink.build((None, self.units))
+
+    @property
+    def inhibition(self) -> Tensor:
+        """The `(units, units)` matrix `S` in effect."""
+        return scaled(self._inhibition, self._inhibition_scale)
+
+    @property
+    def threshold(self) -> Tensor:
+        """The thresholds of the shrinkage."""
+        return self.shrink.threshold
+
+    @property
+    def beta(self) -> Tensor:
+        """The sharpness of the shrinkage."""
+        return self.shrink.beta
+
+    def _drive(self, x: Tensor) -> Tensor:
+        filtered = drive = self._filter(x)
+        # Negating the small matrix spares the gradient a pass over the maps.
+        lateral = ops.cast(-self.inhibition, self.compute_dtype)
+        for _ in range(self.steps):
+            drive = filtered + project(self._activate(drive), lateral)
+        return drive
+
+    def _activate(self, drive: Tensor, rectify: bool = False) -> Tensor:
+        return self.shrink._shrink(drive, rectify)
+
+    def get_config(self) -> Config:
+        shrink = self.shrink.get_config()
+        return {
+            **super().get_config(),
+            "steps": self.steps,
+            "self_inhibition": self.self_inhibition,
+            "threshold": shrink["threshold"],
+            "beta": shrink["beta"],
+            **self._inhibition_options.get_config(),
+        }

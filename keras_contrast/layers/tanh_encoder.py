@@ -1,0 +1,75 @@
+from typing import Any
+
+from keras import ops
+
+from keras_contrast._ops.shrinkage import magnitude
+from keras_contrast._saving import serializable
+from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers._weights import WeightOptions
+
+
+@serializable
+class TanhEncoder(Encoder):
+    """`gain · tanh(x·W + bias)`, Eq. 5 of Jarrett et al.
+
+    Without `kernel_size` the layer acts on the last axis like `Dense`; with one, on images
+    like `Conv2D`. `kernel`, `bias` and `gain` read as the values in effect.
+
+    Args:
+        units: The number of output channels.
+        kernel_size: The window of the convolution, or `None` for the dense form.
+        connections: A fan-in or a boolean `(in_channels, units)` table.
+        bias_initializer: Sets `bias`.
+        bias_regularizer: Regularizer of `bias`.
+        bias_constraint: Constraint on `bias`.
+        gain_initializer: Sets `gain`.
+        gain_regularizer: Regularizer of `gain`.
+        gain_constraint: Constraint on `gain`.
+        **kwargs: The same as for `LISTAEncoder`.
+
+    Example:
+        >>> tuple(TanhEncoder(8)(np.zeros((2, 81))).shape)
+        (2, 8)
+    """
+
+    def __init__(
+        self,
+        units: int,
+        kernel_size: int | tuple[int, int] | None = None,
+        *,
+        connections: Any = None,
+        bias_initializer: Any = "zeros",
+        bias_regularizer: Any = None,
+        bias_constraint: Any = None,
+        gain_initializer: Any = "ones",
+        gain_regularizer: Any = None,
+        gain_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(units, kernel_size, connections=connections, **kwargs)
+        self._bias_options = WeightOptions(
+            "bias", bias_initializer, bias_regularizer, bias_constraint
+        )
+        self._gain_options = WeightOptions(
+            "gain", gain_initializer, gain_regularizer, gain_constraint
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.bias = self._bias_options.add_to(self, (self.units,))
+        self.gain = self._gain_options.add_to(self, (self.units,))
+
+    def _drive(self, x: Tensor) -> Tensor:
+        return self._filter(x) + ops.cast(self.bias, self.compute_dtype)
+
+    def _activate(self, drive: Tensor, rectify: bool = False) -> Tensor:
+        y = ops.cast(self.gain, self.compute_dtype) * ops.tanh(drive)
+        return magnitude(y) if rectify else y
+
+    def get_config(self) -> Config:
+        return {
+            **super().get_config(),
+            **self._bias_options.get_config(),
+            **self._gain_options.get_config(),
+        }

@@ -1,0 +1,70 @@
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_contrast import _batches, _checks
+from keras_contrast._moments import mean_and_covariance
+from keras_contrast._ops.normalization import contrast_normalize
+from keras_contrast._ops.precision import constant_like, widen
+from keras_contrast._ops.products import project
+from keras_contrast._saving import serializable
+from keras_contrast._types import Shape, Tensor
+from keras_contrast.layers._bases import ImageLayer
+from keras_contrast.layers._weights import add_constant_weight
+
+# ITU-R BT.601: U and V are scaled differences of blue and red from the luminance.
+_LUMINANCE = np.array([0.299, 0.587, 0.114])
+_RGB_TO_YUV = np.stack(
+    [_LUMINANCE, 0.492 * (np.eye(3)[2] - _LUMINANCE), 0.877 * (np.eye(3)[0] - _LUMINANCE)], 1
+)
+
+
+@serializable
+class YUVContrastNorm(ImageLayer):
+    """The CIFAR-10 preprocessing of Jarrett et al., on RGB images. Call `adapt` first.
+
+    It converts to YUV and standardises each channel by its statistics over the data set, then
+    gives Y a 9×9 `LocalContrastNorm` with floor 1. Pixels may have any range, so long as it is
+    the one that `adapt` saw. The output has the shape of the input.
+
+    Example:
+        >>> images = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), "uint8")
+        >>> preprocessing = YUVContrastNorm()
+        >>> preprocessing.adapt(images)
+        >>> tuple(preprocessing(images).shape)
+        (8, 32, 32, 3)
+    """
+
+    def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(data_format=data_format, **kwargs)
+        self.mean = add_constant_weight(self, "mean", 0, (3,), trainable=False)
+        self.deviation = add_constant_weight(self, "deviation", 1, (3,), trainable=False)
+
+    def build(self, input_shape: Shape) -> None:
+        self.compute_output_shape(input_shape)
+
+    def adapt(self, data: Any, *, steps: int | None = None) -> None:
+        """Measure the channels on an array of images, or on `steps` batches of a stream."""
+
+        def pixels(images: Any) -> Any:
+            self.compute_output_shape(images.shape)
+            return np.moveaxis(images, 1 if self._channels_first else 3, 3).reshape(-1, 3)
+
+        batches = _batches.iterate(data, batch_size=256, steps=steps)
+        mean, covariance = mean_and_covariance(pixels(x) @ _RGB_TO_YUV for x, _, _ in batches)
+        deviation = np.sqrt(np.diag(covariance).clip(0))
+        self.mean.assign(mean)
+        # Grey pictures have no colour to scale up.
+        self.deviation.assign(np.maximum(deviation, 1e-3 * deviation[0] or 1))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = widen(self._to_last(inputs))
+        yuv = (project(x, constant_like(_RGB_TO_YUV, x)) - widen(self.mean)) / widen(self.deviation)
+        luminance = contrast_normalize(yuv[..., :1], 9, 1.6, 1.0, across_channels=True)
+        return self._from_last(ops.concatenate([luminance, yuv[..., 1:]], -1))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if self._shape_to_last(input_shape)[3] != 3:
+            raise _checks.invalid("input_shape", tuple(input_shape), "that of RGB images")
+        return input_shape
