@@ -1,6 +1,9 @@
 """All the code that differs between TensorFlow, JAX and PyTorch."""
 
+import contextlib
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import keras
 from keras import ops
@@ -47,3 +50,48 @@ def materialize(x: Tensor) -> Tensor:
     from tensorflow.compiler.tf2xla.python import xla
 
     return tf.ensure_shape(xla.optimization_barrier(x)[0], x.shape)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a pure function of tensors, once for each set of shapes. It has no gradient."""
+    if NAME == "tensorflow":
+        return tf.function(function, jit_compile=True, autograph=False)
+    return jax.jit(function) if NAME == "jax" else torch.no_grad()(function)
+
+
+def should_add_xla(model: keras.Model) -> bool:
+    """Whether to compile where Keras would not: on TensorFlow with one CPU device."""
+    if NAME != "tensorflow" or model.distribute_strategy.num_replicas_in_sync > 1:
+        return False
+    return on_cpu() and all(layer.supports_jit for layer in model._flatten_layers())
+
+
+def variable_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
+    """The scope in which a distributed model must create its variables."""
+    if NAME == "tensorflow" and model.distribute_strategy is not tf.distribute.get_strategy():
+        return model.distribute_strategy.scope()
+    return contextlib.nullcontext()
+
+
+class ReplicaSeedGenerator(keras.random.SeedGenerator):
+    """Seeds that differ between replicas. JAX needs no help: it draws for the whole batch."""
+
+    def next(self, ordered: bool = True) -> Tensor:
+        seed = super().next(ordered)
+        if NAME != "tensorflow" or not tf.distribute.has_strategy():
+            return seed
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return seed + tf.cast(tf.stack([0, replica * 2**24]), seed.dtype)
+
+
+def prepare_step(model: keras.Model, prepare: Callable[[Any], Any], arguments: Any) -> Any:
+    """Replace the batch among the arguments of `train_step` or `test_step` by `prepare(batch)`."""
+    if NAME != "jax":
+        with torch.no_grad() if NAME == "torch" else contextlib.nullcontext():
+            return (prepare(*arguments),)
+    (trainable, other, *rest), batch = arguments
+    variables = model.trainable_variables + model.non_trainable_variables
+    with keras.StatelessScope(list(zip(variables, [*trainable, *other], strict=True))) as scope:
+        batch = prepare(batch)
+    other = [scope.get_current_value(variable) for variable in model.non_trainable_variables]
+    return (trainable, other, *rest), batch

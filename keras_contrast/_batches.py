@@ -1,6 +1,7 @@
 """Reading arrays and streams of batches alike."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,3 +40,33 @@ def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iter
         array = data
         data = (array[start : start + batch_size] for start in range(0, len(array), batch_size))
     return map(unpack, itertools.islice(data, steps))
+
+
+def sample(x: Any, y: Any, count: int, most_values: int = 2**22) -> tuple[Any, Array, Array | None]:
+    """A look at the training data: `x` to go on with, some samples, and their labels if any.
+
+    Arrays are sampled evenly and streams are read from the start; a one-shot iterator comes
+    back with those batches restored.
+    """
+    if is_array(x):
+        if not len(x):
+            raise ValueError("`x` must hold at least one sample. Received: an empty array")
+        count = min(count, len(x), max(1, most_values // math.prod(x.shape[1:])))
+        rows = np.linspace(0, len(x) - 1, count).astype(int)
+        return x, to_numpy(x)[rows], None if y is None else to_numpy(y)[rows]
+    seen: list[Any] = []
+    batches: list[Batch] = []
+    for batch in x:
+        seen.append(batch)
+        batches.append(unpack(batch))
+        count, most_values = count - len(batches[-1][0]), most_values - batches[-1][0].size
+        if min(count, most_values) <= 0:
+            break
+    if not batches:
+        raise ValueError("`x` must hold at least one batch. Received: an empty stream")
+    if isinstance(x, Iterator):
+        x = (batch for batch in itertools.chain(seen, x))
+    inputs, labels, _ = zip(
+        *(b for b in batches if b[0].shape[1:] == batches[0][0].shape[1:]), strict=True
+    )
+    return x, np.concatenate(inputs), None if labels[0] is None else np.concatenate(labels)
