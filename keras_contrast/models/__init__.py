@@ -1,0 +1,19 @@
+"""Models that train through plain `compile` and `fit`."""
+
+from keras_contrast.models._scorers import PooledScorer
+from keras_contrast.models.contrastive_noise import ContrastiveNoise
+from keras_contrast.models.dpsd import DPSD
+from keras_contrast.models.networks import caltech101_network, cifar10_network, inversion_network
+from keras_contrast.models.recognizer import Recognizer
+from keras_contrast.models.stage import Stage
+
+__all__ = [
+    "DPSD",
+    "ContrastiveNoise",
+    "PooledScorer",
+    "Recognizer",
+    "Stage",
+    "caltech101_network",
+    "cifar10_network",
+    "inversion_network",
+]

@@ -1,0 +1,133 @@
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from keras_contrast import _batches, _checks
+from keras_contrast._saving import deserialized, serializable, serialized
+from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.models._bases import CompiledModel, FiniteLoss, named_arguments
+from keras_contrast.models._labels import check_labels, label_crossentropy
+from keras_contrast.models.stage import build_in_turn
+
+# Keras reads these names as losses on probabilities, which would silently ruin training.
+_CROSSENTROPIES = (None, "sparse_categorical_crossentropy", "categorical_crossentropy")
+
+
+@serializable
+class Recognizer(CompiledModel):
+    """Stages followed by a linear classifier. It outputs logits.
+
+    `compile(optimizer)` is enough: the loss defaults to the cross-entropy on logits, for labels
+    shaped `(n,)`, `(n, 1)` or one-hot, and the metrics to accuracy.
+
+    Args:
+        stages: `Stage`s, or any layers.
+        num_classes: The number of classes.
+        preprocessing: A layer to run first, so that a saved model takes raw pixels.
+        dropout: The share of the classifier's inputs to drop in training.
+        classifier_regularizer: Regularizer of the classifier's kernel.
+        seed: Seeds the classifier and the dropout.
+
+    Example:
+        >>> stage = Stage(kc.layers.TanhEncoder(8, 5), kc.layers.PyramidAvgPool((2, 1)))
+        >>> tuple(Recognizer([stage], 3)(np.zeros((4, 20, 20, 1))).shape)
+        (4, 3)
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[keras.layers.Layer],
+        num_classes: int,
+        *,
+        preprocessing: keras.layers.Layer | None = None,
+        dropout: float = 0.0,
+        classifier_regularizer: Any = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        is_sequence = isinstance(stages, Sequence) and stages
+        if not is_sequence or not all(isinstance(stage, keras.layers.Layer) for stage in stages):
+            raise _checks.invalid("stages", stages, "a list of one or more layers")
+        if not isinstance(preprocessing, keras.layers.Layer | None):
+            raise _checks.invalid("preprocessing", preprocessing, "a Keras layer")
+        self.num_classes, self.seed = _checks.integer("num_classes", num_classes, 2), seed
+        self.preprocessing = preprocessing
+        self.stages = list(stages)
+        self.flatten = keras.layers.Flatten(dtype=self.dtype_policy, name="flatten")
+        self.dropout = keras.layers.Dropout(
+            _checks.number("dropout", dropout, 0, 0.99),
+            seed=seed,
+            dtype=self.dtype_policy,
+            name="dropout",
+        )
+        self.classifier = keras.layers.Dense(
+            num_classes,
+            kernel_initializer=keras.initializers.VarianceScaling(0.1, seed=seed),
+            kernel_regularizer=classifier_regularizer,
+            dtype=self.variable_dtype,
+            name="classifier",
+        )
+        if not self.trainable:
+            self.trainable = False  # Keras passes this on only to the layers it already holds.
+
+    def _steps(self) -> list[keras.layers.Layer]:
+        first = [] if self.preprocessing is None else [self.preprocessing]
+        return [*first, *self.stages, self.flatten, self.dropout, self.classifier]
+
+    def build(self, input_shape: Shape) -> None:
+        self._image_shape = tuple(input_shape[1:])
+        build_in_turn(self._steps(), input_shape, self.compute_dtype)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        for step in self._steps():
+            inputs = step(inputs, training=training)
+        return inputs
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], self.num_classes)
+
+    def feature_maps(self, inputs: Tensor) -> Tensor:
+        """The last stage's output for images that are already preprocessed."""
+        for stage in self.stages:
+            inputs = stage(inputs)
+        return inputs
+
+    def _compile_arguments(self, arguments: Config) -> Config:
+        if arguments.get("loss") in _CROSSENTROPIES:
+            arguments["loss"] = label_crossentropy
+        if arguments.get("metrics") is None and arguments.get("weighted_metrics") is None:
+            arguments["metrics"] = ["accuracy"]
+        return arguments
+
+    def _check_labels(self, y: Any) -> None:
+        if y is not None:
+            check_labels(_batches.to_numpy(y), self.num_classes)
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        named = named_arguments(super().fit, args, kwargs)
+        self._check_labels(named.get("y"))
+        if isinstance(validation := named.get("validation_data"), tuple | list):
+            self._check_labels(keras.utils.unpack_x_y_sample_weight(validation)[1])
+        named["callbacks"] = [FiniteLoss(), *keras.tree.flatten(named.get("callbacks") or [])]
+        return super().fit(**named)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_labels(named_arguments(super().evaluate, args, kwargs).get("y"))
+        return super().evaluate(*args, **kwargs)
+
+    def get_config(self) -> Config:
+        return {
+            **super().get_config(),
+            "stages": [serialized(stage) for stage in self.stages],
+            "num_classes": self.num_classes,
+            "preprocessing": serialized(self.preprocessing),
+            "dropout": self.dropout.rate,
+            "classifier_regularizer": serialized(self.classifier.kernel_regularizer),
+            "seed": self.seed,
+        }
+
+    @classmethod
+    def from_config(cls, config: Config) -> "Recognizer":
+        return cls(**deserialized(config, "stages", "preprocessing", "classifier_regularizer"))
