@@ -1,3 +1,30 @@
 """Keras 3 layers and models that learn image features."""
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from keras_contrast import analysis, data, layers, models, optimizers, plots, solvers, training
+
+if TYPE_CHECKING:
+    from keras_contrast import tuning
+
 __version__ = "0.1.0"
+__all__ = [
+    "analysis",
+    "data",
+    "layers",
+    "models",
+    "optimizers",
+    "plots",
+    "solvers",
+    "training",
+    "tuning",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # `tuning` imports keras-tuner, which most programs never need.
+    if name == "tuning":
+        return importlib.import_module("keras_contrast.tuning")
+    raise AttributeError(f"module 'keras_contrast' has no attribute {name!r}")

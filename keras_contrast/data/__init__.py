@@ -8,7 +8,7 @@ from keras_contrast.data._labels import LabelledImages, mean_per_class_accuracy,
 from keras_contrast.data._listing import MissingSplitError
 from keras_contrast.data._loading import load_images, load_labelled
 from keras_contrast.data._patches import extract_patches
-from keras_contrast.data._pixels import fit_longest_side
+from keras_contrast.data._pixels import fit_longest_side, letterbox
 from keras_contrast.data._samples import sample_photographs, sample_textures
 from keras_contrast.data._streaming import stream_patches
 
@@ -17,6 +17,7 @@ __all__ = [
     "MissingSplitError",
     "extract_patches",
     "fit_longest_side",
+    "letterbox",
     "load_images",
     "load_labelled",
     "mean_per_class_accuracy",

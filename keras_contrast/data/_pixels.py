@@ -91,3 +91,21 @@ def _resize(image: Array, height: int, width: int, box: tuple[float, float, floa
     # Lanczos overshoots at edges.
     result = np.stack(resized, axis=-1).clip(planes.min(), planes.max())
     return result.reshape(height, width, *image.shape[2:])
+
+
+def letterbox(images: Sequence[ArrayLike], side: int = 151) -> Array:
+    """Puts pictures of any shapes into one batch for `layers.GrayContrastNorm`.
+
+    Each is resized by `fit_longest_side` and centred on a square of −1, which that layer reads
+    as outside the picture.
+
+    Example:
+        >>> letterbox([np.zeros((20, 40, 1)), np.zeros((300, 200, 1))]).shape
+        (2, 151, 151, 1)
+    """
+    squares = []
+    for image in images:
+        fitted = np.atleast_3d(fit_longest_side(image, side)).astype("float32").clip(0)
+        margins = [((side - n) // 2, (side - n + 1) // 2) for n in fitted.shape[:2]]
+        squares.append(np.pad(fitted, [*margins, (0, 0)], constant_values=-1))
+    return np.stack(squares)

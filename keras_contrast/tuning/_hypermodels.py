@@ -1,0 +1,179 @@
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import keras_tuner
+import numpy as np
+
+from keras_contrast import _batches, _checks
+from keras_contrast._types import Array, Config
+from keras_contrast.models._bases import named_arguments
+from keras_contrast.models._labels import label_crossentropy
+
+Range = Sequence[float]
+_HALF_DECADES = 10 ** np.arange(-3, 0.25, 0.5)
+
+
+def _values(name: str, given: Range) -> tuple[float, float] | list[float]:
+    """A tuple for an interval, or a list of choices."""
+    if np.ndim(given) != 1 or not len(given):
+        raise _checks.invalid(name, given, "a (low, high) tuple or a list of values")
+    values = [_checks.number(name, value) for value in given]
+    if not (isinstance(given, tuple) and len(given) == 2):
+        return sorted(set(values))
+    low, high = values
+    if low >= high:
+        raise _checks.invalid(name, given, "a (low, high) tuple with low below high")
+    # A logarithmic scale has no zero, so such an interval becomes a grid.
+    return (low, high) if low else [0.0, *(float(f"{high * s:.2g}") for s in _HALF_DECADES)]
+
+
+class _HyperModel(keras_tuner.HyperModel):
+    objective: keras_tuner.Objective
+    _learning_rate = 1e-3
+
+    def __init__(self, build_model: Callable[..., keras.Model], **ranges: Range) -> None:
+        super().__init__()
+        if not callable(build_model) or isinstance(build_model, keras.layers.Layer):
+            raise _checks.invalid("build_model", build_model, "a function that returns a new model")
+        self.build_model = build_model
+        self.ranges = {name: _values(name, given) for name, given in ranges.items()}
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        # A tuner silently reloads whatever search its directory holds; this is the first place
+        # where one can notice.
+        space = f"{type(self).__name__}({self.ranges})"
+        if hp.Fixed("space", space) != space:
+            raise keras_tuner.errors.FatalValueError(
+                f"The tuner's directory holds another search than {space}. Choose another "
+                "`project_name`, or pass `overwrite=True`."
+            )
+        values = [
+            hp.Choice(name, values, ordered=True)
+            if isinstance(values, list)
+            else hp.Float(name, *values, sampling="log")
+            for name, values in self.ranges.items()
+        ]
+        model = self.build_model(*values)
+        if not model.compiled:
+            self._compile(model)
+        return model
+
+    def _compile(self, model: keras.Model) -> None:
+        model.compile(keras.optimizers.Adam(self._learning_rate))
+
+    def fit(
+        self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any
+    ) -> keras.callbacks.History:
+        if kwargs.get("validation_data") is None and not kwargs.get("validation_split"):
+            raise keras_tuner.errors.FatalValueError(
+                f"{self.objective.name} needs `validation_data` or `validation_split`."
+            )
+        return model.fit(*args, **kwargs)
+
+
+class RecognizerHyperModel(_HyperModel):
+    """Searches `lambda_l1` for the best `val_accuracy`. Pass its `objective` to the tuner.
+
+    A range is a `(low, high)` tuple, searched on a logarithmic scale, or a list of values. A
+    tuple that starts at 0 becomes zero and seven values over the three decades below `high`.
+
+    Args:
+        build_model: Takes `lambda_l1` and returns a new model that outputs logits. One that is
+            not compiled gets Adam, cross-entropy and accuracy.
+        lambda_l1: The range.
+    """
+
+    def __init__(
+        self, build_model: Callable[[float], keras.Model], lambda_l1: Range = (0.0, 10.0)
+    ) -> None:
+        super().__init__(build_model, lambda_l1=lambda_l1)
+        self.objective = keras_tuner.Objective("val_accuracy", "max")
+
+    def _compile(self, model: keras.Model) -> None:
+        model.compile("adam", label_crossentropy, metrics=["accuracy"])
+
+
+class ContrastiveNoiseHyperModel(_HyperModel):
+    """Searches `u0` for the lowest `val_error_rate`. Pass its `objective` to the tuner.
+
+    Args:
+        build_model: Takes `u0` and returns a new `ContrastiveNoise`. One that is not compiled
+            gets `Adam(0.02)`.
+        u0: The range, as for `RecognizerHyperModel`.
+    """
+
+    _learning_rate = 0.02
+
+    def __init__(
+        self, build_model: Callable[[float], keras.Model], u0: Range = (1.0, 16.0)
+    ) -> None:
+        super().__init__(build_model, u0=u0)
+        self.objective = keras_tuner.Objective("val_error_rate", "min")
+
+
+class _DenoisingError(keras.callbacks.Callback):
+    def __init__(self, clean: Array, noise: float) -> None:
+        super().__init__()
+        self._clean = clean.astype("float32")
+        self._noisy = clean + noise * clean.std() * np.random.default_rng(0).normal(
+            size=clean.shape
+        )
+
+    def on_epoch_end(self, epoch: int, logs: Config) -> None:
+        error = self.model.decode(self.model.infer(self._noisy)) - self._clean
+        logs["val_denoising_error"] = float(np.square(error).sum() / np.square(self._clean).sum())
+
+
+class DPSDHyperModel(_HyperModel):
+    """Searches `l1`, and `discriminative_weight` with labels. Pass its `objective` to the tuner.
+
+    That is `val_accuracy` for a model with `num_classes`. Otherwise it is
+    `val_denoising_error`, the relative squared error with which the model's optimal codes for
+    noisy validation data rebuild the clean data.
+
+    Args:
+        build_model: Takes `l1` and, optionally, `discriminative_weight`, and returns a new
+            `DPSD`. One that is not compiled gets `Adam(0.01)`.
+        l1: The range, as for `RecognizerHyperModel`.
+        discriminative_weight: Likewise. Without labels it stays at its lowest value.
+        noise: The standard deviation of the noise, relative to the data's.
+    """
+
+    _learning_rate = 0.01
+
+    def __init__(
+        self,
+        build_model: Callable[..., keras.Model],
+        l1: Range = (0.05, 5.0),
+        discriminative_weight: Range = (0.1, 100.0),
+        *,
+        noise: float = 0.5,
+    ) -> None:
+        super().__init__(build_model, l1=l1, discriminative_weight=discriminative_weight)
+        self.noise = _checks.positive("noise", noise)
+        try:
+            inspect.signature(build_model).bind(0.0, 0.0)
+        except TypeError:
+            del self.ranges["discriminative_weight"]
+        self._labelled = bool(build_model(*(each[0] for each in self.ranges.values())).num_classes)
+        if not self._labelled and "discriminative_weight" in self.ranges:
+            self.ranges["discriminative_weight"] = [self.ranges["discriminative_weight"][0]]
+        self.objective = keras_tuner.Objective(
+            *(("val_accuracy", "max") if self._labelled else ("val_denoising_error", "min"))
+        )
+
+    def fit(
+        self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any
+    ) -> keras.callbacks.History:
+        named = named_arguments(keras.Model.fit.__get__(model), args, kwargs)
+        held_out = named.get("validation_data")
+        if held_out is None and (share := named.get("validation_split")):
+            held_out = named["x"][int(len(named["x"]) * (1 - share)) :]
+        if not self._labelled and held_out is not None:
+            x = held_out[0] if isinstance(held_out, tuple | list) else held_out
+            measure = _DenoisingError(_batches.sample(x, None, 2048, 2**18)[1], self.noise)
+            # The tuner's own callbacks read the figure, so it must come first.
+            named["callbacks"] = [measure, *named.get("callbacks", [])]
+        return super().fit(hp, model, **named)
