@@ -84,6 +84,13 @@ class ReplicaSeedGenerator(keras.random.SeedGenerator):
         return seed + tf.cast(tf.stack([0, replica * 2**24]), seed.dtype)
 
 
+def standard_normal(shape: Any, dtype: str, seeds: keras.random.SeedGenerator) -> Tensor:
+    if NAME != "tensorflow":
+        return keras.random.normal(shape, dtype=dtype, seed=seeds)
+    # Under XLA on a CPU, the generator that TensorFlow picks by itself is three times slower.
+    return tf.random.stateless_normal(shape, seeds.next(), dtype=dtype, alg="philox")
+
+
 def prepare_step(model: keras.Model, prepare: Callable[[Any], Any], arguments: Any) -> Any:
     """Replace the batch among the arguments of `train_step` or `test_step` by `prepare(batch)`."""
     if NAME != "jax":

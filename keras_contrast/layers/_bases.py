@@ -28,6 +28,10 @@ class ElementwiseLayer(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
+    def get_config(self) -> Config:
+        # Defining this turns off Keras's automatic config, which rejects a dtype policy.
+        return super().get_config()
+
 
 class ImageLayer(keras.layers.Layer):
     """Holds `data_format`, so that the mathematics is written for channels last alone."""

@@ -28,7 +28,7 @@ class Encoder(ImageLayer):
         connections: Any = None,
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
-        path: str = "auto",
+        implementation: str = "auto",
         seed: int | None = None,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
@@ -41,7 +41,7 @@ class Encoder(ImageLayer):
         self.connections = _connections.parse(connections)
         self.strides = _checks.pair("strides", strides)
         self.padding = _checks.choice("padding", padding, ("valid", "same"))
-        self.path = _checks.choice("path", path, CONV_PATHS)
+        self.implementation = _checks.choice("implementation", implementation, CONV_PATHS)
         self.seed = None if seed is None else _checks.integer("seed", seed, 0)
         self._kernel_options = WeightOptions(
             "kernel", kernel_initializer, kernel_regularizer, kernel_constraint
@@ -98,7 +98,7 @@ class Encoder(ImageLayer):
         if self.kernel_size is None:
             return project(x, kernel)
         self.compute_output_shape(self._shape_from_last(tuple(x.shape)))
-        return conv(x, kernel, strides=self.strides, padding=self.padding, path=self.path)
+        return conv(x, kernel, strides=self.strides, padding=self.padding, path=self.implementation)
 
     def _drive(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -141,7 +141,7 @@ class Encoder(ImageLayer):
             "connections": table.astype(int).tolist() if isinstance(table, np.ndarray) else table,
             "strides": self.strides,
             "padding": self.padding,
-            "path": self.path,
+            "implementation": self.implementation,
             "seed": self.seed,
             **self._kernel_options.get_config(),
         }

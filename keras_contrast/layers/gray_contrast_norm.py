@@ -13,6 +13,20 @@ _WINDOW, _SIGMA = 9, 1.6
 _MARGIN = _WINDOW // 2
 
 
+def _resampling(length: Tensor, longest: Tensor, side: int) -> Tensor:
+    """(side, length): antialiased linear resizing of one axis, centred between rows of zeros.
+
+    Unlike `ops.image.resize`, a matrix serves sizes known only at run time, and exports.
+    """
+    source, length = ops.cast(ops.arange(length), "float32"), ops.cast(length, "float32")
+    kept = ops.maximum(ops.round(length * side / longest), 1.0)
+    place = ops.arange(side, dtype="float32")[:, None] - ops.floor((side - kept) / 2)
+    distance = ops.abs((place + 0.5) * length / kept - 0.5 - source)
+    weights = ops.relu(1 - distance / ops.maximum(length / kept, 1.0))
+    weights *= ops.cast(ops.logical_and(place >= 0, place < kept), "float32")
+    return weights / ops.maximum(ops.sum(weights, 1, keepdims=True), 1e-6)
+
+
 @serializable
 class GrayContrastNorm(ImageLayer):
     """The Caltech-101 preprocessing of Jarrett et al., on grey or RGB images of any range.
@@ -39,13 +53,15 @@ class GrayContrastNorm(ImageLayer):
 
     def _on_square(self, x: Tensor) -> Tensor:
         side = self.size + 2 * _MARGIN
-        if None in tuple(x.shape)[1:3]:
-            raise _checks.invalid("input_shape", tuple(x.shape), "of known height and width")
-        sides = [max(1, round(length * side / max(x.shape[1:3]))) for length in x.shape[1:3]]
-        if sides != list(x.shape[1:3]):
-            x = ops.image.resize(x, sides, antialias=True, data_format="channels_last")
-        margins = [((side - length) // 2, (side - length + 1) // 2) for length in sides]
-        return ops.pad(x, [(0, 0), *margins, (0, 0)], constant_values=-1.0)
+        if tuple(x.shape)[1:3] == (side, side):
+            return x
+        lengths = ops.shape(x)[1:3]
+        longest = ops.cast(ops.maximum(*lengths), "float32")
+        down, across = (_resampling(length, longest, side) for length in lengths)
+        picture = ops.einsum("ih,nhwc->niwc", ops.cast(down, x.dtype), x)
+        picture = ops.einsum("jw,niwc->nijc", ops.cast(across, x.dtype), picture)
+        inside = ops.outer(ops.sum(down, 1), ops.sum(across, 1))[..., None] > 0
+        return ops.where(inside, picture, -1.0)
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))

@@ -8,6 +8,12 @@ from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer, window_counts
 
 
+def checked_floor(floor: float | str) -> float | str:
+    if isinstance(floor, str) and floor != "mean":
+        raise _checks.invalid("floor", floor, "'mean' or a positive number")
+    return floor if floor == "mean" else _checks.positive("floor", floor)
+
+
 @serializable
 class LocalContrastNorm(ImageLayer):
     """Subtracts the local mean and divides by the local standard deviation.
@@ -23,7 +29,7 @@ class LocalContrastNorm(ImageLayer):
         floor: A positive number, or `"mean"` for each sample's mean σ (at least 1e-4).
         padding: `"same"` keeps the size; `"valid"` crops `window_size // 2` from each side.
         across_channels: If false, each channel is normalised by itself.
-        path: `"auto"`, or `"direct"` or `"banded"` to force a way to blur.
+        implementation: `"auto"`, or `"direct"` or `"banded"` to force a way to blur.
         data_format: `"channels_last"` or `"channels_first"`.
 
     Example:
@@ -39,7 +45,7 @@ class LocalContrastNorm(ImageLayer):
         floor: float | str = "mean",
         padding: str = "same",
         across_channels: bool = True,
-        path: str = "auto",
+        implementation: str = "auto",
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -48,18 +54,16 @@ class LocalContrastNorm(ImageLayer):
         if window_size % 2 == 0:
             raise _checks.invalid("window_size", window_size, "odd, so that it has a centre")
         self.sigma = _checks.positive("sigma", sigma)
-        if isinstance(floor, str) and floor != "mean":
-            raise _checks.invalid("floor", floor, "'mean' or a positive number")
-        self.floor = floor if floor == "mean" else _checks.positive("floor", floor)
+        self.floor = checked_floor(floor)
         self.padding = _checks.choice("padding", padding, ("same", "valid"))
         self.across_channels = bool(across_channels)
-        self.path = _checks.choice("path", path, BLUR_PATHS)
+        self.implementation = _checks.choice("implementation", implementation, BLUR_PATHS)
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
         x = self._to_last(inputs)
         y = contrast_normalize(
-            x, self.window_size, self.sigma, self.floor, self.across_channels, self.path
+            x, self.window_size, self.sigma, self.floor, self.across_channels, self.implementation
         )
         if self.padding == "valid" and (margin := self.window_size // 2):
             y = y[:, margin:-margin, margin:-margin]
@@ -79,5 +83,5 @@ class LocalContrastNorm(ImageLayer):
             "floor": self.floor,
             "padding": self.padding,
             "across_channels": self.across_channels,
-            "path": self.path,
+            "implementation": self.implementation,
         }

@@ -15,14 +15,14 @@ class _WindowPool(ImageLayer):
         pool_size: int | tuple[int, int] = 2,
         strides: int | tuple[int, int] | None = None,
         *,
-        path: str = "auto",
+        implementation: str = "auto",
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
         self.pool_size = _checks.pair("pool_size", pool_size)
         self.strides = self.pool_size if strides is None else _checks.pair("strides", strides)
-        self.path = _checks.choice("path", path, POOL_PATHS)
+        self.implementation = _checks.choice("implementation", implementation, POOL_PATHS)
 
     def _pool(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -41,7 +41,7 @@ class _WindowPool(ImageLayer):
             **super().get_config(),
             "pool_size": self.pool_size,
             "strides": self.strides,
-            "path": self.path,
+            "implementation": self.implementation,
         }
 
 
@@ -52,7 +52,7 @@ class MaxPool(_WindowPool):
     Args:
         pool_size: The window.
         strides: The step between windows; by default the window.
-        path: `"auto"`, or `"direct"` or `"slices"` to force a way to pool.
+        implementation: `"auto"`, or `"direct"` or `"slices"` to force a way to pool.
         data_format: `"channels_last"` or `"channels_first"`.
 
     Example:
@@ -61,7 +61,7 @@ class MaxPool(_WindowPool):
     """
 
     def _pool(self, x: Tensor) -> Tensor:
-        return max_pool(x, self.pool_size, self.strides, self.path)
+        return max_pool(x, self.pool_size, self.strides, self.implementation)
 
 
 @serializable
@@ -74,4 +74,4 @@ class AvgPool(_WindowPool):
     """
 
     def _pool(self, x: Tensor) -> Tensor:
-        return average_pool(x, self.pool_size, self.strides, self.path)
+        return average_pool(x, self.pool_size, self.strides, self.implementation)

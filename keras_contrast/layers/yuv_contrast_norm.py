@@ -9,9 +9,10 @@ from keras_contrast._ops.normalization import contrast_normalize
 from keras_contrast._ops.precision import constant_like, widen
 from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
-from keras_contrast._types import Shape, Tensor
+from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer
 from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast.layers.local_contrast_norm import checked_floor
 
 # ITU-R BT.601: U and V are scaled differences of blue and red from the luminance.
 _LUMINANCE = np.array([0.299, 0.587, 0.114])
@@ -25,8 +26,12 @@ class YUVContrastNorm(ImageLayer):
     """The CIFAR-10 preprocessing of Jarrett et al., on RGB images. Call `adapt` first.
 
     It converts to YUV and standardises each channel by its statistics over the data set, then
-    gives Y a 9×9 `LocalContrastNorm` with floor 1. Pixels may have any range, so long as it is
-    the one that `adapt` saw. The output has the shape of the input.
+    gives Y a 9×9 `LocalContrastNorm`. Pixels may have any range, so long as it is the one that
+    `adapt` saw. The output has the shape of the input.
+
+    Args:
+        floor: That of the normalisation: a positive number, or `"mean"`.
+        data_format: `"channels_last"` or `"channels_first"`.
 
     Example:
         >>> images = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), "uint8")
@@ -36,8 +41,11 @@ class YUVContrastNorm(ImageLayer):
         (8, 32, 32, 3)
     """
 
-    def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *, floor: float | str = 1.0, data_format: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(data_format=data_format, **kwargs)
+        self.floor = checked_floor(floor)
         self.mean = add_constant_weight(self, "mean", 0, (3,), trainable=False)
         self.deviation = add_constant_weight(self, "deviation", 1, (3,), trainable=False)
 
@@ -61,10 +69,13 @@ class YUVContrastNorm(ImageLayer):
     def call(self, inputs: Tensor) -> Tensor:
         x = widen(self._to_last(inputs))
         yuv = (project(x, constant_like(_RGB_TO_YUV, x)) - widen(self.mean)) / widen(self.deviation)
-        luminance = contrast_normalize(yuv[..., :1], 9, 1.6, 1.0, across_channels=True)
+        luminance = contrast_normalize(yuv[..., :1], 9, 1.6, self.floor, across_channels=True)
         return self._from_last(ops.concatenate([luminance, yuv[..., 1:]], -1))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if self._shape_to_last(input_shape)[3] != 3:
             raise _checks.invalid("input_shape", tuple(input_shape), "that of RGB images")
         return input_shape
+
+    def get_config(self) -> Config:
+        return {**super().get_config(), "floor": self.floor}

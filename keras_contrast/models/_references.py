@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_contrast._backend import standard_normal
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast.layers._weights import add_constant_weight
 
@@ -20,7 +21,7 @@ class GaussianReference(keras.layers.Layer):
         self.size = input_shape[-1]
 
     def sample(self, count: Any, seed: keras.random.SeedGenerator) -> Tensor:
-        return keras.random.normal((count, self.size), dtype=self.variable_dtype, seed=seed)
+        return standard_normal((count, self.size), self.variable_dtype, seed)
 
 
 class MarginalReference(keras.layers.Layer):

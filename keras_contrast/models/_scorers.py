@@ -53,7 +53,7 @@ class OneLayerScorer(keras.layers.Layer):
         super().__init__(**kwargs)
         # Responses must reach the edge of a flat zone now and then, or there is no gradient.
         if hasattr(g, "u0"):
-            length = max(g.get_config()["u0"] / TUNE[0], 0.1)
+            length = max(g.get_config()["u0"] / 4, 0.1)
         else:
             length = 0.6 if isinstance(g, layers.LearnedNonlinearity) else 0.1
         self.dense = _first_layer(units, length, seed, use_bias=use_bias, dtype=self.dtype_policy)
@@ -71,9 +71,6 @@ class OneLayerScorer(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], 1)
-
-
-TUNE = [4.0]
 
 
 @serializable

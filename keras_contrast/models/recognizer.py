@@ -70,7 +70,8 @@ class Recognizer(CompiledModel):
             name="classifier",
         )
         if not self.trainable:
-            self.trainable = False  # Keras passes this on only to the layers it already holds.
+            for step in self._steps():
+                step.trainable = False
 
     def _steps(self) -> list[keras.layers.Layer]:
         first = [] if self.preprocessing is None else [self.preprocessing]

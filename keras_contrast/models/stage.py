@@ -60,7 +60,8 @@ class Stage(keras.layers.Layer):
         self.normalization, self.pooling, self.pool_first = normalization, pooling, bool(pool_first)
         self.state_penalty = SparseState(lambda_l1, dtype=self.dtype_policy)
         if not self.trainable:
-            self.trainable = False  # Keras passes this on only to the layers it already holds.
+            for step in self._steps():
+                step.trainable = False
 
     def _as_rectifier(self, rectifier: Any) -> keras.layers.Layer | None:
         if isinstance(rectifier, keras.layers.Layer | None):

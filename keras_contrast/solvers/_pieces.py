@@ -13,8 +13,8 @@ _CODES_PER_PIECE = 2**18
 _ITERATIONS_PER_ROUND = 5
 _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
-# Near the optimum the excess is a few hundredths of the squared relative imbalance.
-_IMBALANCE_PER_EXCESS = 30
+# Near the optimum the excess is a small fraction of the squared relative imbalance.
+_IMBALANCE_PER_EXCESS = 6
 
 
 def _tensor(values: Array | float | None) -> Tensor:

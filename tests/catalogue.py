@@ -1,0 +1,48 @@
+"""One small instance of every public layer, on images of `SHAPE`."""
+
+import numpy as np
+
+from keras_contrast import layers, models
+
+SHAPE = (11, 10, 3)
+IMAGES = np.random.RandomState(0).uniform(0, 4, (4, *SHAPE)).astype("float32")
+
+IMAGE_LAYERS = {
+    "SmoothShrink": lambda **k: layers.SmoothShrink(1.0, 3.0, **k),
+    "LISTAEncoder": lambda **k: layers.LISTAEncoder(
+        4, 3, steps=2, connections=2, seed=1, inhibition_initializer="ones", **k
+    ),
+    "TanhEncoder": lambda **k: layers.TanhEncoder(3, (3, 2), connections=np.eye(3), seed=1, **k),
+    "LocalContrastNorm": lambda **k: layers.LocalContrastNorm(5, padding="valid", **k),
+    "PyramidAvgPool": lambda **k: layers.PyramidAvgPool((3, 1), **k),
+    "MaxPool": lambda **k: layers.MaxPool(3, 2, **k),
+    "AvgPool": lambda **k: layers.AvgPool(4, 2, **k),
+    "YUVContrastNorm": layers.YUVContrastNorm,
+    "GrayContrastNorm": lambda **k: layers.GrayContrastNorm(3, **k),
+}
+LAYERS = IMAGE_LAYERS | {
+    "SymmetricLogistic": lambda **k: layers.SymmetricLogistic(2.0, learn_u0=True, **k),
+    "ThresholdPower": lambda **k: layers.ThresholdPower(1.0, 1.5, learn_u0=True, **k),
+    "LearnedNonlinearity": lambda **k: layers.LearnedNonlinearity(
+        (1, -0.4), (2, 1), (1.5, 1.1), **k
+    ),
+    "AbsRectifier": layers.AbsRectifier,
+    "SparseState": layers.SparseState,
+    "EnergyPooling": lambda **k: layers.EnergyPooling(2, seed=1, **k),
+    "Whitening": lambda **k: layers.Whitening(3, **k),
+    "Stage": lambda **k: models.Stage(
+        layers.LISTAEncoder(4, 3, seed=1, dtype=k.get("dtype")),
+        layers.MaxPool(2, dtype=k.get("dtype")),
+        normalization=layers.LocalContrastNorm(3, dtype=k.get("dtype")),
+        pool_first=True,
+        lambda_l1=0.1,
+        **k,
+    ),
+}
+
+
+def make(name, images=IMAGES, **options):
+    layer = LAYERS[name](**options)
+    if hasattr(layer, "adapt"):
+        layer.adapt(images)
+    return layer

@@ -1,0 +1,136 @@
+import keras
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from support import XLA_MODES, array, assert_matches, normal, perturb
+
+from keras_contrast import _backend, layers
+from keras_contrast._ops import paths
+
+PATHS = ["direct", "patches", "fourier"]
+
+
+@pytest.mark.parametrize(("steps", "self_inhibition"), [(0, False), (1, False), (3, True)])
+@pytest.mark.parametrize("size", [None, 3])
+@pytest.mark.parametrize("xla", XLA_MODES)
+def test_lista(steps, self_inhibition, size, xla):
+    x = normal(2, 7, 6, 3)
+    layer = layers.LISTAEncoder(
+        5, size, steps=steps, connections=2, self_inhibition=self_inhibition
+    )
+    perturb(layer, x.shape)
+
+    def formula(x, kernel, *rest):
+        inhibition = rest[0] * (1 if self_inhibition else 1 - np.eye(5)) if steps else None
+        drive = reference.conv(x, kernel * layer.connection_table)
+        return reference.lista(drive, inhibition, rest[-2], np.exp(rest[-1]), steps)
+
+    assert_matches(layer, x, formula, xla)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    ("shape", "size", "strides", "padding"),
+    [
+        ((3, 13, 8, 2), (5, 4), (1, 1), "valid"),
+        ((2, 11, 14, 3), (4, 3), (2, 3), "same"),
+        ((2, 5, 5, 2), (5, 5), (1, 1), "valid"),
+        ((1, 101, 67, 1), (7, 7), (1, 1), "valid"),
+    ],
+)
+def test_tanh_on_every_path(path, shape, size, strides, padding):
+    layer = layers.TanhEncoder(4, size, strides=strides, padding=padding, implementation=path)
+
+    def formula(x, kernel, bias, gain):
+        return gain * np.tanh(reference.conv(x, kernel, strides, padding) + bias)
+
+    assert_matches(perturb(layer, shape, 0.05), normal(*shape), formula, XLA_MODES[-1])
+
+
+@given(*[st.integers(1, 9)] * 2, *[st.integers(0, 30)] * 2)
+def test_fourier_tiles_join_up(height, width, down, across):
+    x = normal(2, height + down, width + across, 2)
+    layer = layers.TanhEncoder(3, (height, width), implementation="fourier")
+    y = array(layer(x))
+    assert_allclose(y, np.tanh(reference.conv(x.astype("float64"), array(layer.kernel))), atol=1e-5)
+
+
+def test_the_choice_of_path(monkeypatch):
+    monkeypatch.setattr(_backend, "on_cpu", lambda: True)
+    monkeypatch.setattr(_backend, "under_xla", lambda: True)
+    second = ((16, 26, 26, 64), (9, 9, 64, 256), (1, 1))
+    assert paths.conv_path("auto", *second) == "fourier"
+    assert paths.conv_path("auto", (16, 143, 143, 1), (9, 9, 1, 64), (1, 1)) == "patches"
+    assert max(paths.fourier_tile((1, 4000, 3000, 64), second[1])) <= 24
+    assert paths.blur_path("auto", (1, 4000, 3000, 1)) == "direct"
+    monkeypatch.setattr(_backend, "on_cpu", lambda: False)
+    assert paths.conv_path("auto", *second) == "direct"
+
+
+def test_paths_load_each_others_weights(tmp_path):
+    x = normal(2, 9, 9, 4)
+    models = [
+        keras.Sequential([keras.Input(x.shape[1:]), layers.LISTAEncoder(4, 5, implementation=path)])
+        for path in PATHS
+    ]
+    models[0].save_weights(tmp_path / "a.weights.h5")
+    for model in models[1:]:
+        model.load_weights(tmp_path / "a.weights.h5")
+        assert_allclose(array(model(x)), array(models[0](x)), atol=1e-5)
+
+
+def test_options_act_on_the_values_in_effect():
+    kernel, inhibition = normal(2000, 300), normal(300, 300, seed=1)
+    layer = layers.LISTAEncoder(
+        300,
+        kernel_initializer=lambda shape, dtype: kernel,
+        inhibition_initializer=lambda shape, dtype: inhibition,
+        kernel_regularizer=keras.regularizers.L1(1.0),
+        kernel_constraint=keras.constraints.UnitNorm(),
+        threshold=0.7,
+    )
+    model = keras.Sequential([keras.Input((2000,)), layer])
+    assert_array_equal(array(layer.kernel), kernel)
+    assert_array_equal(array(layer.inhibition), inhibition * (1 - np.eye(300)))
+    assert_allclose(array(layer.threshold), 0.7)
+    assert_allclose(array(layer.losses[0]), np.abs(kernel).sum(), 1e-3)
+    model.compile("adam", "mse")
+    model.train_on_batch(normal(1, 2000), normal(1, 300))
+    assert_allclose(np.linalg.norm(array(layer.kernel), axis=0), 1, 1e-4)
+
+
+@given(st.integers(1, 12), st.integers(1, 20), st.data())
+def test_a_fan_in_uses_the_inputs_equally(channels, units, data):
+    fan_in = data.draw(st.integers(1, channels))
+    layer = layers.TanhEncoder(units, connections=fan_in)
+    layer.build((None, channels))
+    assert (layer.connection_table.sum(0) == fan_in).all()
+    assert np.ptp(layer.connection_table.sum(1)) <= 1
+
+
+def test_absent_connections_have_no_effect_after_set_weights():
+    layer = layers.LISTAEncoder(2, 3, connections=[[1, 1], [0, 0]])
+    x = normal(1, 5, 5, 2)
+    layer(x)
+    layer.set_weights([np.ones(weight.shape) for weight in layer.weights])
+    assert_array_equal(array(layer(x)), array(layer(x * [1, 100])))
+    assert not array(layer.kernel)[:, :, 1].any()
+
+
+def test_weights_of_another_table_are_refused(tmp_path):
+    first, second = (
+        keras.Sequential([keras.Input((8,)), layers.TanhEncoder(8, connections=2, seed=seed)])
+        for seed in (1, 2)
+    )
+    first.save_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(ValueError, match="another connection table"):
+        second.load_weights(tmp_path / "a.weights.h5")
+
+
+@pytest.mark.parametrize("table", [np.ones((3, 2)), [[1, 0], [1, 0]], [[0.5, 1], [1, 1]]])
+def test_bad_tables(table):
+    with pytest.raises(ValueError, match="`connections` must"):
+        layers.TanhEncoder(2, connections=table)(normal(1, 2))

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import reference
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from skimage import color
+from support import XLA_MODES, array, assert_matches, gradients, normal
+
+from keras_contrast import data, layers
+
+every_path = pytest.mark.parametrize("path", ["direct", "banded"])
+
+
+@every_path
+@pytest.mark.parametrize(
+    ("shape", "floor", "across"),
+    [
+        ((2, 13, 10, 3), "mean", True),
+        ((2, 13, 10, 3), "mean", False),
+        ((2, 3, 2, 2), 0.8, True),
+        ((1, 530, 21, 1), 1.0, False),
+    ],
+)
+def test_values_and_gradients(path, shape, floor, across):
+    layer = layers.LocalContrastNorm(floor=floor, across_channels=across, implementation=path)
+    x = normal(*shape) + 3
+    assert_matches(
+        layer, x, lambda x: reference.contrast_norm(x, 9, 1.6, floor, across), XLA_MODES[-1]
+    )
+
+
+@every_path
+@pytest.mark.parametrize("level", [0, 200, 200.37])
+@pytest.mark.parametrize("xla", XLA_MODES)
+def test_a_constant_image_gives_zero(path, level, xla):
+    x = np.full((2, 13, 11, 3), level, "float32")
+    y, (slope,) = gradients(layers.LocalContrastNorm(implementation=path), x, normal(*x.shape), xla)
+    assert np.abs(y).max() < 1e-3
+    assert np.isfinite(slope).all()
+
+
+@given(st.floats(0.01, 1000), st.floats(-10, 10))
+def test_brightness_and_contrast_do_not_matter(gain, offset):
+    x, layer = normal(1, 9, 8, 2), layers.LocalContrastNorm(5)
+    assert_allclose(array(layer(gain * (x + offset))), array(layer(x)), atol=1e-4)
+
+
+def test_valid_padding_crops():
+    x = normal(1, 12, 15, 1)
+    y = array(layers.LocalContrastNorm(padding="valid")(x))
+    assert_allclose(y, reference.contrast_norm(x)[:, 4:-4, 4:-4], atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1, 255])
+def test_cifar_preprocessing(scale):
+    rgb = np.random.default_rng(0).random((20, 12, 12, 3))
+    layer = layers.YUVContrastNorm()
+    layer.adapt(rgb * scale)
+    yuv = color.rgb2yuv(rgb)
+    yuv = (yuv - yuv.mean((0, 1, 2))) / yuv.std((0, 1, 2))
+    yuv[..., :1] = reference.contrast_norm(yuv[..., :1], floor=1.0)
+    assert_allclose(array(layer(rgb * scale)), yuv, atol=1e-3)
+
+
+def test_caltech_preprocessing_pads_after_normalising():
+    random = np.random.default_rng(0)
+    pictures = [random.random((101, 151, 1)), 255 * random.random((151, 61, 1))]
+    batched = array(layers.GrayContrastNorm()(data.letterbox(pictures)))
+    for picture, y in zip(pictures, batched, strict=True):
+        standard = (picture[None] - picture.mean()) / picture.std()
+        inner = reference.contrast_norm(standard, floor=1.0)[0, 4:-4, 4:-4]
+        expected = np.pad(inner, [*[((143 - side) // 2,) * 2 for side in inner.shape[:2]], (0, 0)])
+        assert_allclose(y, expected, atol=1e-4)
+        assert_allclose(array(layers.GrayContrastNorm()(picture[None]))[0], expected, atol=1e-4)
