@@ -9,6 +9,9 @@ import pytest
 
 import keras_contrast
 
+# The tests compile hundreds of tiny programs, which optimising only slows down. XLA reads this
+# when it first compiles.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=12)
 hypothesis.settings.load_profile("quick")

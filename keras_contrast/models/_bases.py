@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -128,6 +129,9 @@ class SelfSupervisedModel(CompiledModel):
         named = named_arguments(super().fit, args, kwargs)
         x, y = named.get("x"), named.get("y")
         named["y"] = self._checked_labels(x, y, named.get("sample_weight"))
+        if isinstance(x, Iterator):
+            # Keras wants tuples from a generator, even of one array.
+            x = (batch if isinstance(batch, tuple) else (batch,) for batch in x)
         named["x"], callbacks = self._before_fit(x, y)
         if isinstance(validation := named.get("validation_data"), tuple | list):
             x, y, weight = keras.utils.unpack_x_y_sample_weight(validation)

@@ -1,5 +1,6 @@
 """Networks that turn a whitened sample into the logit of `ContrastiveNoise`."""
 
+import math
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ from keras_contrast import _checks, layers
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.layers._dead_zone import DeadZoneLayer
 from keras_contrast.layers._weights import add_constant_weight
 
 _NONLINEARITIES = {
@@ -44,6 +46,15 @@ def _first_layer(units: int, length: float, seed: int | None, **kwargs: Any) -> 
     return keras.layers.Dense(units, kernel_initializer=initializer, **kwargs)
 
 
+def _initial_length(g: keras.layers.Layer, dimensions: int) -> float:
+    """Responses must leave a flat zone now and then, or there is no gradient."""
+    # Samples of a common length respond with at most √dimensions deviations.
+    reach = min(4, 0.6 * math.sqrt(dimensions))
+    if isinstance(g, DeadZoneLayer):
+        return max(g._initial_u0 / reach, 0.1)
+    return 2.4 / reach if isinstance(g, layers.LearnedNonlinearity) else 0.1
+
+
 class OneLayerScorer(keras.layers.Layer):
     """Σ g(w·x + b) + γ: Eq. 3 of Gutmann and Hyvärinen."""
 
@@ -51,19 +62,18 @@ class OneLayerScorer(keras.layers.Layer):
         self, units: int, g: keras.layers.Layer, use_bias: bool, seed: int | None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        # Responses must reach the edge of a flat zone now and then, or there is no gradient.
-        if hasattr(g, "u0"):
-            length = max(g.get_config()["u0"] / 4, 0.1)
-        else:
-            length = 0.6 if isinstance(g, layers.LearnedNonlinearity) else 0.1
-        self.dense = _first_layer(units, length, seed, use_bias=use_bias, dtype=self.dtype_policy)
+        self.units, self.use_bias, self.seed = units, use_bias, seed
         self.nonlinearity = g
         self.offset = add_constant_weight(self, "offset", 0)
 
     def build(self, input_shape: Shape) -> None:
+        length = _initial_length(self.nonlinearity, input_shape[-1])
+        self.dense = _first_layer(
+            self.units, length, self.seed, use_bias=self.use_bias, dtype=self.dtype_policy
+        )
         self.dense.build(input_shape)
         if not self.nonlinearity.built:
-            self.nonlinearity.build((None, self.dense.units))
+            self.nonlinearity.build((None, self.units))
 
     def call(self, inputs: Tensor) -> Tensor:
         responses = widen(self.nonlinearity(self.dense(inputs)))

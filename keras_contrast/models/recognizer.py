@@ -6,6 +6,7 @@ import keras
 from keras_contrast import _batches, _checks
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.layers._weights import fan_in_multiplier
 from keras_contrast.models._bases import CompiledModel, FiniteLoss, named_arguments
 from keras_contrast.models._labels import check_labels, label_crossentropy
 from keras_contrast.models.stage import build_in_turn
@@ -19,7 +20,8 @@ class Recognizer(CompiledModel):
     """Stages followed by a linear classifier. It outputs logits.
 
     `compile(optimizer)` is enough: the loss defaults to the cross-entropy on logits, for labels
-    shaped `(n,)`, `(n, 1)` or one-hot, and the metrics to accuracy.
+    shaped `(n,)`, `(n, 1)` or one-hot, and the metrics to accuracy. The classifier's inputs are
+    scaled by about √(64 / their number), so that Adam's default step suits any width.
 
     Args:
         stages: `Stage`s, or any layers.
@@ -56,6 +58,7 @@ class Recognizer(CompiledModel):
         self.preprocessing = preprocessing
         self.stages = list(stages)
         self.flatten = keras.layers.Flatten(dtype=self.dtype_policy, name="flatten")
+        self.rescale = keras.layers.Rescaling(1.0, dtype=self.dtype_policy, name="rescale")
         self.dropout = keras.layers.Dropout(
             _checks.number("dropout", dropout, 0, 0.99),
             seed=seed,
@@ -75,11 +78,12 @@ class Recognizer(CompiledModel):
 
     def _steps(self) -> list[keras.layers.Layer]:
         first = [] if self.preprocessing is None else [self.preprocessing]
-        return [*first, *self.stages, self.flatten, self.dropout, self.classifier]
+        return [*first, *self.stages, self.flatten, self.rescale, self.dropout, self.classifier]
 
     def build(self, input_shape: Shape) -> None:
-        self._image_shape = tuple(input_shape[1:])
-        build_in_turn(self._steps(), input_shape, self.compute_dtype)
+        shape = build_in_turn(self._steps()[:-1], input_shape, self.compute_dtype)
+        self.rescale.scale = fan_in_multiplier(shape[1] or 1)
+        build_in_turn([self.classifier], shape, self.compute_dtype)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         for step in self._steps():

@@ -53,6 +53,13 @@ def _architecture(hypermodel: _HyperModel) -> Any:
     return hashlib.sha256(repr(leaves).encode()).hexdigest()
 
 
+def _restore_grid_position(oracle: Any) -> None:
+    """keras-tuner 1.4 does not save how far a grid has got, and fails or stops short without it."""
+    for trial_id in oracle.start_order:
+        oracle._ordered_ids.insert(trial_id)
+    oracle._populate_next = list(oracle.end_order)
+
+
 def search(
     hypermodel: _HyperModel,
     x: Any,
@@ -107,6 +114,8 @@ def search(
         seed=seed,
         **budget,
     )
+    if tuner == "grid":
+        _restore_grid_position(instance.oracle)
     record.write_text(json.dumps(settings, indent=1), encoding="utf-8")
     instance.search(x, y, epochs=epochs, **fit_arguments)
     if not _completed(instance):

@@ -1,0 +1,105 @@
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import XLA_MODES, array, gradients, normal, perturb
+
+from keras_contrast import data, layers, models
+
+
+def small(**options):
+    stage = models.Stage(
+        layers.LISTAEncoder(8, 5, seed=0),
+        layers.PyramidAvgPool((2, 1)),
+        normalization=layers.LocalContrastNorm(),
+        lambda_l1=0.01,
+    )
+    return models.Recognizer([stage], 3, seed=0, **options)
+
+
+@pytest.mark.parametrize("encoder", [layers.LISTAEncoder, layers.TanhEncoder])
+@pytest.mark.parametrize(("pool", "pool_first"), [(layers.MaxPool, True), (layers.AvgPool, False)])
+def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first):
+    x, upstream = normal(2, 13, 10, 2), normal(2, 5, 3, 4, seed=1)
+    parts = [encoder(4, 3), layers.LocalContrastNorm(3), pool(3, 2)]
+    stage = models.Stage(parts[0], parts[2], normalization=parts[1], pool_first=pool_first)
+    perturb(stage, x.shape)
+    plain = keras.Sequential(
+        [parts[0], layers.AbsRectifier(), *parts[1:][:: -1 if pool_first else 1]]
+    )
+    (y, slopes), (expected, expected_slopes) = (
+        gradients(layer, x, upstream, XLA_MODES[-1]) for layer in (stage, plain)
+    )
+    assert_allclose(y, expected, atol=1e-4)
+    for slope, expected_slope in zip(slopes, expected_slopes, strict=True):
+        assert_allclose(slope, expected_slope, 1e-3, 1e-3)
+
+
+def test_the_state_penalty_is_on_the_stages_output():
+    stage = small().stages[0]
+    y = array(stage(normal(2, 12, 12, 1)))
+    assert_allclose(array(stage.losses[0]), 0.01 * np.abs(y).mean(), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("network", "options", "shapes", "kernels"),
+    [
+        (models.cifar10_network, {}, [(32, 32, 3), (12, 12, 64), (4, 4, 256)], [96, 8192]),
+        (
+            models.cifar10_network,
+            {"stages": 1, "encoder": "tanh"},
+            [(32, 32, 3), (12, 12, 64)],
+            [96],
+        ),
+        (models.caltech101_network, {}, [(143, 143, 1), (26, 26, 64), (7680,)], [64, 4096]),
+        (
+            models.caltech101_network,
+            {"pooling": "average"},
+            [(143, 143, 1), (26, 26, 64), (4, 4, 256)],
+            [64, 4096],
+        ),
+        (models.inversion_network, {}, [(143, 143, 1), (66, 66, 64), (28, 28, 128)], [64, 4096]),
+    ],
+)
+def test_the_papers_shapes(network, options, shapes, kernels):
+    model = network(**options)
+    assert model.built
+    assert [stage.encoder.connection_table.sum() for stage in model.stages] == kernels
+    for stage, before, after in zip(model.stages, shapes, shapes[1:], strict=False):
+        assert stage.compute_output_shape((None, *before)) == (None, *after)
+
+
+def test_stage_two_does_not_saturate_under_default_adam():
+    x, y, _ = data.sample_textures(32, per_class=80)
+    x = np.repeat((x - x.mean()) / x.std(), 3, 3)
+    model = models.cifar10_network(encoder="tanh", num_classes=3, seed=0)
+    model.compile("adam", "sparse_categorical_crossentropy")
+    assert model.fit(x, y, batch_size=8, epochs=2, verbose=0).history["accuracy"][-1] > 0.6
+    second = array(model.stages[1].encoder(model.stages[0](x[:8])))
+    assert (np.abs(second) > 0.99).mean() < 0.1
+
+
+def test_label_forms_agree_and_weights_count():
+    x, y, model = normal(6, 12, 12, 1), np.arange(6) % 3, small()
+    results = []
+    for labels in (y, y[:, None], np.eye(3)[y]):
+        model.compile("adam")
+        results.append(model.evaluate(x, labels, verbose=0))
+    assert_allclose(results[1:], [results[0]] * 2, 1e-6)
+    assert model.evaluate(x, labels, sample_weight=np.zeros(6), verbose=0)[0] < 0.02
+
+
+def test_bad_labels_stop_training():
+    x, model = normal(4, 12, 12, 1), small()
+    model.compile("adam")
+    with pytest.raises(ValueError, match="the label 3"):
+        model.fit(x, np.arange(4), verbose=0)
+    with pytest.raises(FloatingPointError, match="a label outside the classes"):
+        model.fit(((x, np.arange(4)) for _ in range(3)), verbose=0, shuffle=False)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+@pytest.mark.parametrize("culprit", [{"encoder": "relu"}, {"pooling": "min"}, {"stages": 3}])
+def test_bad_arguments(culprit):
+    with pytest.raises(ValueError, match=f"Received: {next(iter(culprit))}="):
+        models.cifar10_network(**culprit)
