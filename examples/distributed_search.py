@@ -7,8 +7,8 @@ import shutil
 
 import common
 import keras
-import processes
 import keras_tuner
+import processes
 
 import keras_contrast as kc
 

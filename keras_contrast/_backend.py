@@ -16,8 +16,8 @@ if NAME == "tensorflow":
     import tensorflow as tf
 elif NAME == "jax":
     import jax
-elif NAME == "torch":
-    pass
+else:
+    import torch
 
 
 @functools.cache

@@ -37,8 +37,8 @@ class LISTAEncoder(Encoder):
         inhibition_constraint: Constraint on `inhibition`.
         **kwargs: `strides`, `padding`, `data_format`, `kernel_initializer`, `kernel_regularizer`
             and `kernel_constraint` as in `Conv2D` (by default each filter starts as Gaussian
-            noise of about unit length); `seed` for that noise and the table; and `implementation`, one of
-            `"auto"`, `"direct"`, `"patches"` and `"fourier"`, to force a way to convolve.
+            noise of about unit length); `seed` for that noise and the table; and
+            `implementation`: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
 
     Example:
         >>> encoder = LISTAEncoder(16, 5, connections=2)

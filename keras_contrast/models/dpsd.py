@@ -163,10 +163,9 @@ class DPSD(SelfSupervisedModel):
         """Call `solver(x, atoms, start, l1, term)`; on patches, with plain matrices."""
         start, atoms, term = self._to_last(self(x)), self._dictionary.atoms, None
         if labels is not None:
-            weights = (widen(ops.convert_to_tensor(w)) for w in self.classifier.weights)
-            term = LabelTerm(
-                labels, *weights, constant_like(np.array(self.discriminative_weight), start)
-            )
+            kernel, bias = (widen(ops.convert_to_tensor(w)) for w in self.classifier.weights)
+            weight = constant_like(np.array(self.discriminative_weight), start)
+            term = LabelTerm(labels, kernel, bias, weight)
         l1 = constant_like(np.array(self.l1), start)
         if tuple(start.shape)[1:-1] != (1, 1):
             return solver(target, atoms, start, l1, term)

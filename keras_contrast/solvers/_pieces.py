@@ -9,7 +9,7 @@ from keras_contrast._types import Array, Tensor
 from keras_contrast.solvers import _iterations, _stopping
 from keras_contrast.solvers._operators import Convolution, Matrix, spectral_gram
 
-_CODES_PER_PIECE = 2**18
+_CODES_PER_PIECE = 2**19
 _ITERATIONS_PER_ROUND = 5
 _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
@@ -41,7 +41,7 @@ class PieceSolver:
             if masked:
                 self.operator: Matrix | Convolution = Matrix(_tensor(atoms), _tensor(basis), None)
             else:
-                self.rotation = basis.astype("float32")
+                self.rotation = _tensor(basis)
                 self.operator = Matrix(_tensor(atoms @ basis), None, None)
         else:
             height, width = sample_shape[:2]
@@ -93,7 +93,8 @@ class PieceSolver:
         unit_x = (x[rows] / scale).astype("float32")
         problem = _iterations.Problem(
             self.operator,
-            _tensor(unit_x if self.rotation is None else unit_x @ self.rotation),
+            # NumPy's threads would compete with the backend's for this product.
+            _tensor(unit_x) if self.rotation is None else ops.matmul(unit_x, self.rotation),
             None if mask is None else _tensor(mask[rows]),
             _tensor(np.minimum(self.l1 / 2 / scale, _FORBIDDEN)),
             _tensor(1 / self.lengths),

@@ -90,7 +90,7 @@ class LabelledData:
         digest = hashlib.sha256(repr((self.shape, self.class_counts.tolist())).encode())
         if isinstance(self.feed, ArrayFeed):
             for part in (self.feed.x[:: max(1, len(self.feed.x) // 256)], self.feed.y):
-                digest.update(np.ascontiguousarray(part))
+                digest.update(np.ascontiguousarray(part).data)
         return digest.hexdigest()
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:

@@ -28,7 +28,7 @@ def _describe(value: Any) -> Any:
         return [_describe(part) for part in value]
     if _batches.is_array(value):
         array = np.ascontiguousarray(_batches.to_numpy(value))
-        return f"{array.shape} {hashlib.sha256(array).hexdigest()}"
+        return f"{array.shape} {hashlib.sha256(array.data).hexdigest()}"
     if isinstance(value, str | int | float | None):
         return value
     return str(getattr(value, "element_spec", type(value).__name__))
@@ -130,6 +130,6 @@ def _completed(tuner: keras_tuner.Tuner) -> list[Any]:
 
 
 def trial_scores(tuner: keras_tuner.Tuner, name: str) -> tuple[Array, Array]:
-    """The values of the hyperparameter `name` in the finished trials, in order, and their scores."""
+    """The values of the hyperparameter `name` in finished trials, sorted, and their scores."""
     pairs = sorted((trial.hyperparameters[name], trial.score) for trial in _completed(tuner))
     return np.array([value for value, _ in pairs]), np.array([score for _, score in pairs])

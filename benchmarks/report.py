@@ -1,0 +1,250 @@
+"""Rewrite the docs' tables from the records, between `<!-- table: NAME -->` and `<!-- end -->`."""
+
+import json
+import re
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+Rows = Iterator[list[object]]
+NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
+# J and error on the training set, from the captions of Figures 1 and 4.
+PAPER = {
+    "linear": ("", ""),
+    "quadratic": ("", ""),
+    "tanh": (0.282, 0.372),
+    "logistic": (0.294, 0.457),
+    "symmetric_logistic": (0.231, 0.223),
+    "linear_threshold": (0.202, 0.223),
+    "squared_threshold": (0.199, 0.220),
+    "learned": (0.186, 0.203),
+}
+
+
+def load(pattern: str) -> list[dict]:
+    return [json.loads(path.read_bytes()) for path in sorted(RESULTS.glob(f"{pattern}.json"))]
+
+
+def scores(name: str) -> dict:
+    (record,) = load(name)
+    return record["scores"]
+
+
+def networks() -> Rows:
+    yield [
+        "Network",
+        "Backend",
+        "Step",
+        "Stock, ms",
+        "Ours, ms",
+        "Speed-up",
+        "Default `compile()`",
+        "XLA off",
+        "Compiling, s",
+    ]
+    for backend, label in (("tensorflow", "TensorFlow"), ("jax", "JAX")):
+        for name, title in NETWORKS.items():
+            for step in ("training", "inference"):
+                timings = scores(f"speed/{name}-{backend}")[step]
+                seconds = {key: timing["seconds"] for key, timing in timings.items()}
+                stock = min(value for key, value in seconds.items() if key.startswith("stock"))
+                ratios = [
+                    f"{stock / seconds[key]:.2f}×" if key in seconds else ""
+                    for key in ("ours", "ours_default", "ours_no_xla")
+                ]
+                times = [f"{1000 * value:.0f}" for value in (stock, seconds["ours"])]
+                yield [
+                    title,
+                    label,
+                    step,
+                    *times,
+                    *ratios,
+                    f"{timings['ours']['compile_seconds']:.1f}",
+                ]
+
+
+def peak() -> Rows:
+    yield ["Network", "Machine's peak, GFLOP/s", "Stock Keras", "Ours"]
+    for name, title in NETWORKS.items():
+        record = scores(f"speed/{name}-tensorflow")
+        shares = [
+            record["direct_gflop"] / record["training"][key]["seconds"] / record["peak_gflops"]
+            for key in ("stock_no_xla", "ours")
+        ]
+        yield [title, f"{record['peak_gflops']:.0f}", *(f"{share:.0%}" for share in shares)]
+
+
+def solvers() -> Rows:
+    yield ["Work", "Solver", "Seconds", "Our speed-up", "Result", "Compiling, s"]
+    for work in ("patches", "image", "dictionary"):
+        timings = {k: v for k, v in scores(f"speed/{work}").items() if isinstance(v, dict)}
+        for name, timing in sorted(timings.items(), key=lambda item: item[0] != "ours"):
+            ratio = (
+                "" if name == "ours" else f"{timing['seconds'] / timings['ours']['seconds']:.2f}×"
+            )
+            result = (
+                f"excess {timing['excess']:.0e}"
+                if "excess" in timing
+                else f"objective {timing['objective']:.6g}"
+            )
+            compiling = f"{timing['compile_seconds']:.1f}" if name.startswith("ours") else ""
+            yield [
+                work,
+                name.replace("_", ", "),
+                f"{timing['seconds']:.2f}",
+                ratio,
+                result,
+                compiling,
+            ]
+
+
+def footprints() -> Rows:
+    yield ["Work", "Seconds", "Peak memory of the process, GB"]
+    for key, title in {
+        "caltech101_1": "Caltech-101 training step, batch 16",
+        "patches_1": "`sparse_code`, 10,000 random patches",
+        "patches_10": "`sparse_code`, 100,000",
+        "pixels_1": "Caltech-101 stages, training step on four 143×143 images",
+        "pixels_10": "The same on 452×452, ten times the pixels",
+    }.items():
+        record = scores("speed/footprints")[key]
+        yield [title, f"{record['seconds']:.2f}", f"{record['peak_gb']:.2f}"]
+
+
+def nonlinearities() -> Rows:
+    yield [
+        "Nonlinearity",
+        "Training J",
+        "Paper",
+        "Training error",
+        "Paper",
+        "Validation J",
+        "Validation error",
+        "Gabor fit",
+    ]
+    sets, gabors = scores("contrastive/validation")["sets"], scores("contrastive/gabors")
+    for name, paper in PAPER.items():
+        best = min((r["scores"] for r in load(f"contrastive/train-{name}-?")), key=lambda s: s["J"])
+        medians = [statistics.median(sets[name][key]) for key in ("J", "error")]
+        yield [
+            name.replace("_", " "),
+            best["J"],
+            paper[0],
+            best["error"],
+            paper[1],
+            *medians,
+            f"{gabors[name]:.2f}",
+        ]
+    for name in ("random", "FastICA"):
+        yield [f"{name} filters", *[""] * 6, f"{gabors[name]:.2f}"]
+
+
+def learned() -> Rows:
+    yield ["Start: α, β, η", "End: α, β, η", "γ", "Steps", "J", "Error"]
+    for record in load("contrastive/train-learned-?"):
+        start, end = (
+            " ".join("({:.2f}, {:.2f})".format(*part[key]) for key in ("alpha", "beta", "eta"))
+            for part in (record["settings"], record["scores"])
+        )
+        result = record["scores"]
+        yield [
+            start,
+            end,
+            f"{result['offset']:.1f}",
+            result["steps"],
+            result["J"],
+            f"{result['error']:.4f}",
+        ]
+
+
+def significance() -> Rows:
+    yield ["Measure", "Learned less symmetric logistic, mean", "p"]
+    record = scores("contrastive/validation")
+    for key, p in record["p_values"].items():
+        means = [statistics.mean(record["sets"][n][key]) for n in ("learned", "symmetric_logistic")]
+        yield [key, f"{means[0] - means[1]:+.4f}", f"{p:.0e}"]
+
+
+def depth() -> Rows:
+    yield ["Scorer", "Fresh patches", "Unseen photographs", "Against `marginals`", "Training, s"]
+    for layers, title in ((1, "One layer"), (2, "`PooledScorer()`")):
+        plain, held_out, marginals = (
+            scores(f"contrastive/layers-{layers}-{n}")
+            for n in ("gaussian", "held-out", "marginals")
+        )
+        yield [
+            title,
+            plain["fresh"],
+            held_out["unseen"],
+            marginals["fresh"],
+            f"{plain['fit_seconds']:.0f}",
+        ]
+
+
+def race() -> Rows:
+    record = scores("contrastive/race")
+    yield ["Recipe", f"Epochs to an error of {record['goal']:.3f}", "Seconds", "Compiling, s"]
+    for key, title in (("full_batch", "Full-batch Rprop, fixed noise"), ("default", "Default")):
+        run = record[key]
+        yield [title, run["epochs"], f"{run['seconds']:.1f}", f"{run['compile_seconds']:.1f}"]
+
+
+def u0() -> Rows:
+    record = scores("contrastive/u0")
+    yield ["u0", *record["u0"]]
+    yield ["Validation error", *record["error"]]
+
+
+def reuse() -> Rows:
+    yield ["Filters", "Test accuracy"]
+    for name, title in (("random", "Random"), ("psd", "PSD"), ("contrastive", "Contrastive")):
+        yield [title, f"{scores(f'contrastive/reuse-{name}')['test_accuracy']:.1%}"]
+
+
+def one_pass() -> Rows:
+    yield ["Encoder", "Test accuracy"]
+    for name in ("lista", "tanh"):
+        yield [name, f"{scores(f'recognition/one-pass-{name}')['test']:.1f}%"]
+
+
+def recognition() -> Rows:
+    sys.path.insert(0, str(ROOT / "examples"))
+    from paper_tables import TABLES
+
+    yield ["Table", "Row", "Encoder", "Pooling", "Protocol", "Paper, %", "Ours, %", "Epochs"]
+    for table, rows in TABLES.items():
+        for number, row in enumerate(rows, 1):
+            runs = load(f"recognition/table-{table}-row-{number}-seed-*")
+            ours = ", ".join(f"{run['scores']['test']:.1f}" for run in runs) or "not measured"
+            pooling = row.pooling + ("" if row.normalize else ", no normalisation")
+            epochs = runs[0]["settings"]["epochs"] if runs else ""
+            yield [
+                table,
+                number,
+                row.encoder,
+                pooling,
+                row.protocol,
+                f"{row.paper:.1f}",
+                ours,
+                epochs,
+            ]
+
+
+def markdown(match: re.Match[str]) -> str:
+    head, *body = (
+        [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in globals()[match[1]]()
+    )
+    lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body)]
+    return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])
+
+
+if __name__ == "__main__":
+    for page in (ROOT / "docs").rglob("*.md"):
+        text = page.read_text("utf-8")
+        page.write_text(
+            re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", markdown, text, flags=re.S), "utf-8"
+        )

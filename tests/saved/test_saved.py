@@ -1,0 +1,51 @@
+"""Files written on TensorFlow by released versions must load, whole, on every backend."""
+
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from catalogue import IMAGES
+from numpy.testing import assert_allclose
+from saved.write import FOLDER, checkpointed_run, state
+from support import BACKEND, array, run_python
+
+import keras_contrast as kc
+
+FILES = sorted(FOLDER.glob("*.keras"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_loads_whole_and_trains_on(path):
+    model, expected = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
+    assert_allclose(array(model(expected["x"])), expected["outputs"], 1e-4, 1e-4)
+    assert_allclose(state(model), expected["state"], 1e-6)
+    steps = int(array(model.optimizer.iterations))
+    model.fit(expected["x"], expected.get("y"), batch_size=64, verbose=0)
+    assert int(array(model.optimizer.iterations)) == steps + 1 > 1
+
+
+def test_the_files_cover_every_public_class():
+    models = [keras.saving.load_model(path, compile=False) for path in FILES]
+    found = {type(layer).__name__ for model in models for layer in model._flatten_layers()}
+    assert found >= {name for name in kc.layers.__all__ + kc.models.__all__ if name[0].isupper()}
+
+
+def test_a_checkpoint_resumes(tmp_path):
+    model = checkpointed_run(shutil.copytree(FOLDER / "checkpoint", tmp_path / "checkpoint"))
+    assert_allclose(array(model(IMAGES)), np.load(FOLDER / "checkpoint.npy"), atol=1e-5)
+
+
+@pytest.mark.skipif(BACKEND == "tensorflow", reason="the committed files cover this direction")
+def test_what_this_backend_saves_loads_on_tensorflow(tmp_path):
+    for path in FILES:
+        keras.saving.load_model(path).save(tmp_path / path.name)
+        shutil.copy(path.with_suffix(".npz"), tmp_path)
+    script = """
+import pathlib, keras, keras_contrast, numpy as np
+for path in pathlib.Path().glob("*.keras"):
+    expected = np.load(path.with_suffix(".npz"))
+    outputs = keras.saving.load_model(path)(expected["x"])
+    np.testing.assert_allclose(outputs, expected["outputs"], 1e-4, 1e-4)
+"""
+    run_python("-c", script, cwd=tmp_path, KERAS_BACKEND="tensorflow")

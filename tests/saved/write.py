@@ -1,0 +1,89 @@
+"""Add the files that this folder lacks. Those that exist stay as they are, for good.
+
+Run from `tests/`: python -m saved.write
+"""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+from catalogue import IMAGES, LAYERS, SHAPE, make
+
+import keras_contrast as kc
+
+FOLDER = Path(__file__).parent
+LABELS = np.arange(4) % 2
+VECTORS = np.random.RandomState(0).laplace(size=(64, 3)).astype("float32")
+
+
+def layers():
+    inputs = keras.Input(SHAPE)
+    outputs = [keras.layers.Flatten()(make(name)(inputs)) for name in LAYERS]
+    model = keras.Model(inputs, keras.layers.Concatenate()(outputs))
+    model.compile("adam", "mse")
+    return model, IMAGES, np.zeros((4, model.output_shape[1]), "float32")
+
+
+def contrastive(optimizer, **options):
+    whitening = kc.layers.Whitening(method="zca")
+    whitening.adapt(VECTORS)
+    model = kc.models.ContrastiveNoise(4, whitening=whitening, **options)
+    model.compile(optimizer)
+    return model, VECTORS, None
+
+
+def dpsd(encoder, classes):
+    model = kc.models.DPSD(encoder, classes, max_iterations=5)
+    model.compile("adam")
+    return model, IMAGES, LABELS if classes else None
+
+
+def recognizer():
+    # The second stage and the classifier are wide enough for their weights to be stored scaled.
+    second = kc.layers.TanhEncoder(160, 3, connections=16)
+    first = kc.models.Stage(kc.layers.LISTAEncoder(18, 3), kc.layers.MaxPool(3, 2), pool_first=True)
+    stages = [first, kc.models.Stage(second, kc.layers.PyramidAvgPool((1,)), lambda_l1=0.1)]
+    model = kc.models.Recognizer(stages, 2, preprocessing=make("YUVContrastNorm"), dropout=0.1)
+    model.compile("sgd")
+    return model, IMAGES, LABELS
+
+
+def checkpointed_run(directory):
+    stage = kc.models.Stage(kc.layers.LISTAEncoder(2, 3), kc.layers.AvgPool(4))
+    model, quick = kc.models.Recognizer([stage], 2), kc.training.Pretraining(patches=8, epochs=1)
+    options = {"epochs": 2, "pretraining": quick, "checkpoint_dir": directory, "verbose": 0}
+    kc.training.fit_protocol(model, IMAGES, LABELS, "D+", **options)
+    return model
+
+
+MODELS = {
+    "layers": layers,
+    "contrastive": lambda: contrastive(
+        kc.optimizers.Rprop(), nonlinearity="learned", use_bias=True
+    ),
+    "contrastive_pooled": lambda: contrastive(
+        "adam", scorer=kc.models.PooledScorer(4, 3, hidden=2), reference="marginals"
+    ),
+    "psd": lambda: dpsd(kc.layers.TanhEncoder(3), None),
+    "dpsd": lambda: dpsd(kc.layers.LISTAEncoder(4, 3, connections=2), 2),
+    "recognizer": recognizer,
+}
+
+
+def state(model):
+    """Every stored number, in an order that does not depend on the backend."""
+    variables = model.weights + model.optimizer.variables
+    return np.sort([np.abs(keras.ops.convert_to_numpy(v)).sum(dtype="float64") for v in variables])
+
+
+if __name__ == "__main__":
+    keras.utils.set_random_seed(0)
+    for name, create in MODELS.items():
+        if not (FOLDER / f"{name}.keras").exists():
+            model, x, y = create()
+            model.fit(x, y, epochs=2, verbose=0)
+            model.save(FOLDER / f"{name}.keras")
+            arrays = {"x": x, "outputs": model.predict(x, verbose=0), "state": state(model)}
+            np.savez_compressed(FOLDER / f"{name}.npz", **arrays, **({} if y is None else {"y": y}))
+    if not (FOLDER / "checkpoint").exists():
+        np.save(FOLDER / "checkpoint.npy", checkpointed_run(FOLDER / "checkpoint")(IMAGES))
