@@ -32,6 +32,8 @@ LEARNED_STARTS = [
     {"alpha": (1.0, 1.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
     {"alpha": (1.0, -0.4), "beta": (1.4, 0.0), "eta": (1.7, 1.1)},
     {"alpha": (1.0, -0.2), "beta": (2.0, -1.0), "eta": (1.3, 1.1)},
+    {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (1.3, 1.3)},
+    {"alpha": (1.0, 0.5), "beta": (2.0, -2.0), "eta": (1.3, 1.3)},
 ]
 
 
@@ -174,7 +176,7 @@ def main() -> None:
             settings |= LEARNED_STARTS[start] if name == "learned" else {}
             run = functools.partial(train, name, start, training, args.steps, path)
             entropies[path] = records.recorded(record, settings, run)["J"]
-        models[name] = keras.saving.load_model(min(entropies, key=entropies.get))
+        models[name] = keras.saving.load_model(min(entropies, key=entropies.get), compile=False)
     settings = {"starts": args.starts, "most_steps": args.steps}
     validation = records.recorded(
         folder / "validation", settings, lambda: validate(models, patches)

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from keras_contrast._types import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,8 +31,6 @@ __all__ = [
     "search_curve",
     "similarity_histogram",
 ]
-
-_Array = NDArray[Any]
 
 
 def filter_sheet(
@@ -394,7 +394,7 @@ def _legend(ax: Axes, handles: Sequence[Any], names: Iterable[str]) -> None:
         text.set(text=name, parse_math=False)
 
 
-def _draw_histograms(ax: Axes, series: dict[str, _Array], low: float, colors: list[str]) -> None:
+def _draw_histograms(ax: Axes, series: dict[str, Array], low: float, colors: list[str]) -> None:
     edges = np.linspace(low, 1, 51)
     handles = []
     for values, color in zip(series.values(), colors, strict=True):
@@ -405,7 +405,7 @@ def _draw_histograms(ax: Axes, series: dict[str, _Array], low: float, colors: li
 
 
 def _draw_sheet(
-    tiles: _Array, columns: int, bars: _Array | None, ax: Axes | None, names: Sequence[str] = ()
+    tiles: Array, columns: int, bars: Array | None, ax: Axes | None, names: Sequence[str] = ()
 ) -> Axes:
     """Draws all tiles as one image, which is far quicker than axes for each."""
     n, h, w = tiles.shape[:3]
@@ -429,7 +429,7 @@ def _draw_sheet(
     return ax
 
 
-def _tiles(filters: ArrayLike) -> _Array:
+def _tiles(filters: ArrayLike) -> Array:
     """Filters as `(n, h, w, c)` in [0, 1], with zero at 0.5."""
     tiles = np.asarray(filters, "float64")
     if tiles.ndim < 3 or tiles.shape[3:] not in ((), (1,), (3,)) or not tiles.size:
@@ -444,7 +444,7 @@ def _tiles(filters: ArrayLike) -> _Array:
     return 0.5 + 0.5 * tiles / np.where(peaks > 0, peaks, 1)
 
 
-def _picture(image: ArrayLike) -> _Array:
+def _picture(image: ArrayLike) -> Array:
     """An image as RGB in [0, 1]."""
     picture = np.asarray(image, "float64")
     if picture.ndim < 2 or picture.shape[2:] not in ((), (1,), (3,)) or not picture.size:
@@ -461,7 +461,7 @@ def _picture(image: ArrayLike) -> _Array:
     return np.broadcast_to(picture, (*picture.shape[:2], 3))
 
 
-def _vector(name: str, values: ArrayLike, length: int | None = None) -> _Array:
+def _vector(name: str, values: ArrayLike, length: int | None = None) -> Array:
     vector = np.asarray(values, "float64")
     if vector.shape[1:] not in ((), (1,)) or not vector.size or length not in (None, vector.size):
         raise ValueError(
@@ -473,7 +473,7 @@ def _vector(name: str, values: ArrayLike, length: int | None = None) -> _Array:
 
 def _vectors(
     name: str, series: Mapping[str, ArrayLike], length: int | None = None
-) -> dict[str, _Array]:
+) -> dict[str, Array]:
     if not series:
         raise ValueError(f"`{name}` must have at least one entry. Received: {name}={{}}")
     return {key: _vector(f"{name}[{key!r}]", values, length) for key, values in series.items()}
@@ -484,7 +484,7 @@ def _check_positive(name: str, value: int) -> None:
         raise ValueError(f"`{name}` must be a positive integer. Received: {name}={value!r}")
 
 
-def _check_weights(name: str, weights: _Array) -> None:
+def _check_weights(name: str, weights: Array) -> None:
     if (wrong := weights[~np.isfinite(weights) | (weights < 0)]).size:
         raise ValueError(
             f"`{name}` must be finite and non-negative. Received: {name} with {wrong[0]:g}"

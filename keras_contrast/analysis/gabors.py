@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from keras_contrast._types import Array
 from keras_contrast.data._pixels import LUMA
-
-_Array = NDArray[Any]
 
 
 class GaborFits(NamedTuple):
@@ -26,13 +25,13 @@ class GaborFits(NamedTuple):
         fitted: The fitted functions, `(n, h, w)`.
     """
 
-    explained_variance: _Array
-    frequency: _Array
-    orientation: _Array
-    phase: _Array
-    center: _Array
-    sigma: _Array
-    fitted: _Array
+    explained_variance: Array
+    frequency: Array
+    orientation: Array
+    phase: Array
+    center: Array
+    sigma: Array
+    fitted: Array
 
 
 def fit_gabors(filters: ArrayLike) -> GaborFits:
@@ -87,7 +86,7 @@ def fit_gabors(filters: ArrayLike) -> GaborFits:
     return GaborFits(explained, frequency, orientation, phase, center, sigma, fitted)
 
 
-def _fit(image: _Array) -> Any:
+def _fit(image: Array) -> Any:
     """SciPy's best result for a standardised filter."""
     from scipy.optimize import least_squares
 
@@ -112,7 +111,7 @@ def _fit(image: _Array) -> Any:
     return min(results, key=lambda result: result.cost)
 
 
-def _starts(image: _Array, grid: _Array) -> list[list[float]]:
+def _starts(image: Array, grid: Array) -> list[list[float]]:
     """Envelopes at the energy's centroid and at its peak, each with its strongest wave."""
     energy = image.ravel() ** 4  # The fourth power keeps background noise from pulling.
     centroid = grid @ energy / energy.sum()
@@ -131,7 +130,7 @@ def _starts(image: _Array, grid: _Array) -> list[list[float]]:
     return starts
 
 
-def _gabor(parameters: _Array, grid: _Array) -> tuple[_Array, _Array]:
+def _gabor(parameters: Array, grid: Array) -> tuple[Array, Array]:
     """The function at each pixel, and its Jacobian."""
     row, column, sigma_u, sigma_v, angle, frequency, even, odd, offset = parameters
     cos, sin, k = np.cos(angle), np.sin(angle), 2 * np.pi * frequency

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from keras_contrast.data._arguments import Array, Source, reason
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import Source, reason
 from keras_contrast.data._pixels import to_unit, value_range
 
 _MAX_PIXELS = 150_000_000

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_contrast.data._arguments import Array, check_integer, seeded
+from keras_contrast import _checks
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import seeded
 
 
 class LabelledImages(NamedTuple):
@@ -38,7 +40,7 @@ def split_per_class(labels: ArrayLike, per_class: int, *, seed: int = 0) -> tupl
         >>> len(chosen), len(others)
         (4, 3)
     """
-    per_class = check_integer("per_class", per_class)
+    per_class = _checks.integer("per_class", per_class)
     labels = flat_labels(labels, "labels")
     classes, counts = np.unique(labels, return_counts=True)
     if counts.min() < per_class:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from keras_contrast.data._arguments import Array
+from keras_contrast._types import Array
 
 SPLIT_NAMES = {
     "train": "train",

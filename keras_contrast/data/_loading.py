@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_contrast.data._arguments import Array, Size, Source, check_integer, check_size, seeded
+from keras_contrast import _checks
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import Size, Source, seeded
 from keras_contrast.data._folders import list_folder
 from keras_contrast.data._labels import LabelledImages, interleave_classes
 from keras_contrast.data._npz import list_npz
@@ -104,9 +106,9 @@ def _load(
     limit: int | None,
     labelled: bool,
 ) -> tuple[list[Array], Array, list[str]]:
-    shape = None if size is None else check_size(size)
+    shape = None if size is None else _checks.pair("size", size)
     if limit is not None:
-        check_integer("limit", limit)
+        _checks.integer("limit", limit)
     if not isinstance(source, str | os.PathLike):
         raise ValueError(
             f"`source` must be a path or a name. Received: type(source)={type(source).__name__}"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_contrast.data._arguments import Array, reason
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import reason
 from keras_contrast.data._labels import flat_labels
 from keras_contrast.data._listing import SPLIT_NAMES, Listing, choose_splits
 from keras_contrast.data._pixels import to_unit, value_range

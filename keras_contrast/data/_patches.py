@@ -8,7 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from keras_contrast.data._arguments import Array, check_integer, seeded
+from keras_contrast import _checks
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import seeded
 
 # Patches are gathered in pieces of this many values, so that no second copy of them all exists.
 _PIECE = 2**20
@@ -66,7 +68,7 @@ def extract_patches(
         >>> extract_patches([np.zeros((20, 30)), np.ones((50, 16))], 14, 100, seed=0).shape
         (100, 14, 14, 1)
     """
-    size, count, rng = check_integer("size", size), check_integer("count", count), seeded(seed)
+    size, count, rng = _checks.integer("size", size), _checks.integer("count", count), seeded(seed)
     stacks = _as_stacks(images)
     shapes = np.array([stack.shape for stack in stacks])
     lengths, channels = shapes[:, 0], sorted(set(shapes[:, 3].tolist()))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_contrast.data._arguments import Array, check_integer
+from keras_contrast import _checks
+from keras_contrast._types import Array
 
 # Rec. 601, the Y of YUV.
 LUMA = np.array([0.299, 0.587, 0.114], "float32")
@@ -67,7 +68,7 @@ def fit_longest_side(image: ArrayLike, side: int = 151) -> Array:
         >>> fit_longest_side(np.zeros((200, 302, 1), "float32")).shape
         (100, 151, 1)
     """
-    side = check_integer("side", side)
+    side = _checks.integer("side", side)
     image = np.asarray(image)
     if image.ndim not in (2, 3) or image.size == 0:
         raise ValueError(

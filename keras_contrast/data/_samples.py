@@ -4,7 +4,9 @@ from importlib import resources
 
 import numpy as np
 
-from keras_contrast.data._arguments import Array, check_integer, seeded
+from keras_contrast import _checks
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import seeded
 from keras_contrast.data._decoding import read_image
 from keras_contrast.data._labels import LabelledImages
 from keras_contrast.data._listing import choose_splits
@@ -58,9 +60,9 @@ def sample_textures(
         >>> images.shape, class_names
         ((30, 16, 16, 1), ['brick', 'grass', 'gravel'])
     """
-    if check_integer("size", size) > 128:
+    if _checks.integer("size", size) > 128:
         raise ValueError(f"`size` must be at most 128 to fit in every split. Received: size={size}")
-    per_class, rng = check_integer("per_class", per_class), seeded(seed)
+    per_class, rng = _checks.integer("per_class", per_class), seeded(seed)
     regions = [_ROWS[name] for name in choose_splits(split, _ROWS, "sample_textures")]
     crops = []
     for name in _TEXTURES:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_contrast.data._arguments import Array, Source, check_integer, seeded
+from keras_contrast import _checks
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import Source, seeded
 from keras_contrast.data._decoding import read_image, read_size
 from keras_contrast.data._folders import image_files
 from keras_contrast.data._patches import extract_patches
@@ -53,8 +55,8 @@ def stream_patches(
         ...     [batch.shape for batch in stream_patches(folder, 8, 100, batches=2)]
         [(100, 8, 8, 1), (100, 8, 8, 1)]
     """
-    size, batch_size = check_integer("size", size), check_integer("batch_size", batch_size)
-    steps = itertools.count() if batches is None else range(check_integer("batches", batches))
+    size, batch_size = _checks.integer("size", size), _checks.integer("batch_size", batch_size)
+    steps = itertools.count() if batches is None else range(_checks.integer("batches", batches))
     rng = seeded(seed)
     if grey not in (True, False):
         raise ValueError(f"`grey` must be True or False for a stream. Received: grey={grey!r}")

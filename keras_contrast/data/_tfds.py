@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_contrast.data._arguments import Array, reason
+from keras_contrast._types import Array
+from keras_contrast.data._arguments import reason
 from keras_contrast.data._decoding import decode
 from keras_contrast.data._folders import IMAGE_SUFFIXES
 from keras_contrast.data._listing import Listing, MissingSplitError, choose_splits
