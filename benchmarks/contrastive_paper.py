@@ -34,7 +34,10 @@ LEARNED_STARTS = [
     {"alpha": (1.0, -0.2), "beta": (2.0, -1.0), "eta": (1.3, 1.1)},
     {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (1.3, 1.3)},
     {"alpha": (1.0, 0.5), "beta": (2.0, -2.0), "eta": (1.3, 1.3)},
+    {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (2.5, 2.5)},
+    {"alpha": (0.5, 0.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
 ]
+STARTS = {"learned": len(LEARNED_STARTS)} | dict.fromkeys(FIXED[:3], 2)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -159,7 +162,6 @@ def draw(models: dict, sets: records.Record, patches: Patches, folder: Path) -> 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--starts", type=int, default=2, help="for each fixed nonlinearity")
     options.add_argument("--steps", type=int, default=500, help="the most Rprop steps in a run")
     args = options.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
@@ -168,7 +170,7 @@ def main() -> None:
     training, models = patches.against_noise(0), {}
     for name in ("learned", *FIXED):
         entropies = {}
-        for start in range(len(LEARNED_STARTS) if name == "learned" else args.starts):
+        for start in range(STARTS.get(name, 1)):
             path, record = args.work / f"{name}-{start}.keras", folder / f"train-{name}-{start}"
             if not path.exists():
                 record.with_suffix(".json").unlink(missing_ok=True)
@@ -177,7 +179,7 @@ def main() -> None:
             run = functools.partial(train, name, start, training, args.steps, path)
             entropies[path] = records.recorded(record, settings, run)["J"]
         models[name] = keras.saving.load_model(min(entropies, key=entropies.get), compile=False)
-    settings = {"starts": args.starts, "most_steps": args.steps}
+    settings = {"starts": STARTS, "most_steps": args.steps}
     validation = records.recorded(
         folder / "validation", settings, lambda: validate(models, patches)
     )

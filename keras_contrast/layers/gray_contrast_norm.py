@@ -5,6 +5,7 @@ from keras import ops
 from keras_contrast import _checks
 from keras_contrast._ops.normalization import local_blur
 from keras_contrast._ops.precision import widen
+from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer
@@ -58,10 +59,11 @@ class GrayContrastNorm(ImageLayer):
         lengths = ops.shape(x)[1:3]
         longest = ops.cast(ops.maximum(*lengths), "float32")
         down, across = (_resampling(length, longest, side) for length in lengths)
-        picture = ops.einsum("ih,nhwc->niwc", ops.cast(down, x.dtype), x)
-        picture = ops.einsum("jw,niwc->nijc", ops.cast(across, x.dtype), picture)
+        for matrix in (across, down):
+            x = project(ops.transpose(x, (0, 1, 3, 2)), ops.cast(ops.transpose(matrix), x.dtype))
+            x = ops.transpose(x, (0, 3, 1, 2))
         inside = ops.outer(ops.sum(down, 1), ops.sum(across, 1))[..., None] > 0
-        return ops.where(inside, picture, -1.0)
+        return ops.where(inside, x, -1.0)
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))

@@ -14,7 +14,8 @@ pytestmark = [tensorflow_only, pytest.mark.slow]
 def in_saved_model(path, x):
     import tensorflow as tf
 
-    return tf.saved_model.load(str(path)).serve(x).numpy()
+    loaded = tf.saved_model.load(str(path))
+    return loaded.serve(x).numpy()
 
 
 def in_litert(path, x):
