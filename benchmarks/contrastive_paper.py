@@ -37,7 +37,7 @@ LEARNED_STARTS = [
     {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (2.5, 2.5)},
     {"alpha": (0.5, 0.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
 ]
-STARTS = {"learned": len(LEARNED_STARTS)} | dict.fromkeys(FIXED[:3], 2)
+STARTS = {"learned": len(LEARNED_STARTS)} | dict.fromkeys(FIXED, 2)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -170,7 +170,7 @@ def main() -> None:
     training, models = patches.against_noise(0), {}
     for name in ("learned", *FIXED):
         entropies = {}
-        for start in range(STARTS.get(name, 1)):
+        for start in range(STARTS[name]):
             path, record = args.work / f"{name}-{start}.keras", folder / f"train-{name}-{start}"
             if not path.exists():
                 record.with_suffix(".json").unlink(missing_ok=True)

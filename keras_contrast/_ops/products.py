@@ -11,9 +11,6 @@ from keras_contrast._types import Array, Tensor
 
 def transform(matrix: Array, x: Tensor) -> Tensor:
     """matrix @ x for a constant matrix."""
-    if not under_xla():
-        # The LiteRT converter crashes on a product with a constant on its left.
-        return ops.transpose(ops.matmul(ops.transpose(x), constant_like(matrix.T, x)))
 
     @ops.custom_gradient  # type: ignore[untyped-decorator]
     def product(x: Tensor) -> Any:
