@@ -27,15 +27,9 @@ FIXED = [
     "linear",
 ]
 LEARNED_STARTS = [
-    {"alpha": (1.0, -0.5), "beta": (1.0, 0.0), "eta": (2.0, 1.5)},
-    {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
     {"alpha": (1.0, 1.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
+    {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
     {"alpha": (1.0, -0.4), "beta": (1.4, 0.0), "eta": (1.7, 1.1)},
-    {"alpha": (1.0, -0.2), "beta": (2.0, -1.0), "eta": (1.3, 1.1)},
-    {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (1.3, 1.3)},
-    {"alpha": (1.0, 0.5), "beta": (2.0, -2.0), "eta": (1.3, 1.3)},
-    {"alpha": (1.0, 0.0), "beta": (2.0, -2.0), "eta": (2.5, 2.5)},
-    {"alpha": (0.5, 0.0), "beta": (2.0, -2.0), "eta": (2.0, 2.0)},
 ]
 STARTS = {"learned": len(LEARNED_STARTS)} | dict.fromkeys(FIXED, 2)
 
@@ -162,7 +156,7 @@ def draw(models: dict, sets: records.Record, patches: Patches, folder: Path) -> 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--steps", type=int, default=500, help="the most Rprop steps in a run")
+    options.add_argument("--steps", type=int, default=400, help="the most Rprop steps in a run")
     args = options.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     folder = args.results / "contrastive"

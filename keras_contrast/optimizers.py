@@ -16,9 +16,9 @@ __all__ = ["Rprop"]
 class Rprop(keras.optimizers.Optimizer):
     """Resilient backpropagation: each weight has a step size, and only the gradient's sign counts.
 
-    A step grows while its gradient keeps its sign. When the sign flips, the step shrinks and the
-    weight rests for one update (the variant iRprop⁻). Signs of minibatch gradients flip at
-    random, so train on the whole set at once: `batch_size=len(x)`. The defaults are those of
+    A step grows while its gradient keeps its sign. When the sign flips, the last step is taken
+    back and the size shrinks (Riedmiller and Braun, 1993). Signs of minibatch gradients flip
+    at random, so train on the whole set at once: `batch_size=len(x)`. The defaults are those of
     Gutmann and Hyvärinen.
 
     Args:
@@ -72,7 +72,7 @@ class Rprop(keras.optimizers.Optimizer):
         step = ops.where(agreement < 0, step * self.decrease, step)
         step = ops.clip(step, self.min_step, self.max_step)
         sign = ops.where(agreement < 0, ops.zeros_like(sign), sign)
-        self.assign_sub(variable, sign * step)
+        self.assign_sub(variable, ops.where(agreement < 0, -last_sign * last_step, sign * step))
         self.assign(last_sign, sign)
         self.assign(last_step, step)
 

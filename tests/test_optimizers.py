@@ -11,7 +11,7 @@ def test_steps_grow_shrink_and_stay_in_bounds():
     for gradient in (1e-9, 5, 7, -3, -3, 2, 2, 0):
         optimizer.apply([keras.ops.array([gradient], "float32")], [weight])
         path.append(array(weight).item())
-    np.testing.assert_allclose(np.diff([0, *path]), [-1.5, -1.8, -2, 0, 1, 0, -0.6, 0], atol=1e-6)
+    np.testing.assert_allclose(np.diff([0, *path]), [-1.5, -1.8, -2, 2, 1, -1, -0.6, 0], atol=1e-6)
 
 
 def test_solves_a_badly_scaled_regression_and_is_saved(tmp_path):

@@ -4,14 +4,13 @@ import math
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_contrast import _checks, layers
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._dead_zone import DeadZoneLayer
-from keras_contrast.layers._weights import add_constant_weight
 
 _NONLINEARITIES = {
     "symmetric_logistic": layers.SymmetricLogistic,
@@ -48,11 +47,16 @@ def _first_layer(units: int, length: float, seed: int | None, **kwargs: Any) -> 
 
 def _initial_length(g: keras.layers.Layer, dimensions: int) -> float:
     """Responses must leave a flat zone now and then, or there is no gradient."""
+    if isinstance(g, layers.SymmetricLogistic):
+        edge, deviations = g._initial_u0, 4.0
+    elif isinstance(g, layers.ThresholdPower):
+        edge, deviations = g._initial_u0, 2.0
+    elif isinstance(g, layers.LearnedNonlinearity):
+        edge, deviations = max(map(abs, g._initial["beta"])), 2.0
+    else:
+        return 0.1
     # Samples of a common length respond with at most √dimensions deviations.
-    reach = min(4, 0.6 * math.sqrt(dimensions))
-    if isinstance(g, DeadZoneLayer):
-        return max(g._initial_u0 / reach, 0.1)
-    return 2.4 / reach if isinstance(g, layers.LearnedNonlinearity) else 0.1
+    return max(edge / min(deviations, 0.6 * math.sqrt(dimensions)), 0.1)
 
 
 class OneLayerScorer(keras.layers.Layer):
@@ -64,7 +68,6 @@ class OneLayerScorer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.units, self.use_bias, self.seed = units, use_bias, seed
         self.nonlinearity = g
-        self.offset = add_constant_weight(self, "offset", 0)
 
     def build(self, input_shape: Shape) -> None:
         length = _initial_length(self.nonlinearity, input_shape[-1])
@@ -74,6 +77,15 @@ class OneLayerScorer(keras.layers.Layer):
         self.dense.build(input_shape)
         if not self.nonlinearity.built:
             self.nonlinearity.build((None, self.units))
+
+        def balance(shape: Shape, dtype: str) -> Tensor:
+            # Noise starts at a logit of zero. Otherwise the first steps lower every response,
+            # and units that sink into their flat zone never return.
+            noise = length * np.random.RandomState(0).normal(size=(200, self.units))
+            responses = self.nonlinearity.call(ops.cast(noise, self.nonlinearity.compute_dtype))
+            return -ops.sum(ops.mean(ops.cast(responses, dtype), 0))
+
+        self.offset = self.add_weight(name="offset", shape=(), initializer=balance, autocast=False)
 
     def call(self, inputs: Tensor) -> Tensor:
         responses = widen(self.nonlinearity(self.dense(inputs)))
