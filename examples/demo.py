@@ -20,7 +20,7 @@ def main(args: argparse.Namespace) -> None:
     )
     sparse = dpsd.learn(patches, None, args.epochs, args.seed, l1=2.0)
 
-    figure = Figure(figsize=(9, 4.7), layout="constrained")
+    figure = Figure(figsize=(9, 4.9), layout="constrained")
     left, right = figure.subplots(1, 2)
     kc.plots.filter_sheet(contrastive.features, title="Contrasting with noise", ax=left)
     kc.plots.filter_sheet(sparse.dictionary, title="Predictive sparse decomposition", ax=right)

@@ -73,6 +73,11 @@ def variable_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]
     return contextlib.nullcontext()
 
 
+def outside_trace() -> contextlib.AbstractContextManager[Any]:
+    """Run eagerly, even while TensorFlow is tracing a step."""
+    return tf.init_scope() if NAME == "tensorflow" else contextlib.nullcontext()
+
+
 class ReplicaSeedGenerator(keras.random.SeedGenerator):
     """Seeds that differ between replicas. JAX needs no help: it draws for the whole batch."""
 

@@ -72,8 +72,6 @@ def fourier_conv(x: Tensor, kernel: Tensor, tile: Size) -> Tensor:
     y = batch_product(spectrum, ops.reshape(response, (frequencies, 2 * channels, units)))
     y = transform(backward, ops.reshape(y, (2 * frequencies, -1)))
 
-    # Two swaps, because one transpose of five axes here crashes the LiteRT converter.
-    y = ops.swapaxes(ops.reshape(y, (step_down * step_across, down, -1)), 0, 1)
-    y = ops.swapaxes(ops.reshape(y, (down * step_down, step_across, across, -1)), 1, 2)
+    y = ops.transpose(ops.reshape(y, (step_down, step_across, down, across, -1)), (2, 0, 3, 1, 4))
     y = ops.reshape(y, (down * step_down, across * step_across, -1, units))
     return ops.cast(ops.transpose(y[:out_height, :out_width], (2, 0, 1, 3)), dtype)

@@ -68,8 +68,11 @@ def contrast_normalize(
     mean = pooled(x)
     relative = blur(mean - ops.stop_gradient(mean[:, :1, :1]))
     centred = x - (first + pooled(corner - first) + relative)
+    variance = blur(pooled(centred * centred))
+    if not isinstance(floor, str):
+        # LiteRT computes 1 / max(sqrt(v), 1) wrongly, so the floor goes under the root.
+        return centred * ops.rsqrt(ops.maximum(variance, floor**2))
     # The inner floor keeps the root's gradient finite on flat regions.
-    deviation = ops.sqrt(ops.maximum(blur(pooled(centred * centred)), 1e-20))
-    if floor == "mean":
-        floor = ops.maximum(ops.mean(deviation, (1, 2), keepdims=True), _SMALLEST_FLOOR)
-    return centred * (1 / ops.maximum(deviation, floor))
+    deviation = ops.sqrt(ops.maximum(variance, 1e-20))
+    typical = ops.maximum(ops.mean(deviation, (1, 2), keepdims=True), _SMALLEST_FLOOR)
+    return centred * (1 / ops.maximum(deviation, typical))

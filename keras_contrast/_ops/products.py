@@ -18,7 +18,8 @@ def transform(matrix: Array, x: Tensor) -> Tensor:
             upstream = args[0] if upstream is None else upstream
             return ops.matmul(constant_like(matrix.T, x), upstream)
 
-        return ops.matmul(constant_like(matrix, x), x), gradient
+        # Without the batch axis, the LiteRT converter crashes on a transpose that follows.
+        return ops.squeeze(ops.matmul(constant_like(matrix[None], x), x[None]), 0), gradient
 
     return product(x)
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _checks, layers
+from keras_contrast import _backend, _checks, layers
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
@@ -85,7 +85,10 @@ class OneLayerScorer(keras.layers.Layer):
             responses = self.nonlinearity.call(ops.cast(noise, self.nonlinearity.compute_dtype))
             return -ops.sum(ops.mean(ops.cast(responses, dtype), 0))
 
-        self.offset = self.add_weight(name="offset", shape=(), initializer=balance, autocast=False)
+        with _backend.outside_trace():
+            self.offset = self.add_weight(
+                name="offset", shape=(), initializer=balance, autocast=False
+            )
 
     def call(self, inputs: Tensor) -> Tensor:
         responses = widen(self.nonlinearity(self.dense(inputs)))

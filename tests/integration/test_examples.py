@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from support import ROOT, run_python, tensorflow_only
 
-from keras_contrast import data
+from keras_contrast import _backend, data
 
 pytestmark = [tensorflow_only, pytest.mark.slow]
 EXAMPLES = ROOT / "examples"
@@ -90,7 +90,9 @@ ROWS = [(table, row) for table, count in ((1, 11), (2, 11), (3, 2)) for row in r
 
 
 @pytest.mark.parametrize(("table", "row"), ROWS)
-def test_every_row_of_the_tables_runs(example, pictures, table, row):
+def test_every_row_of_the_tables_runs(example, pictures, table, row, monkeypatch):
+    # Compiling 24 networks for one step each would take most of the suite's time.
+    monkeypatch.setattr(_backend, "should_add_xla", lambda model: False)
     if table == 2:
         x, y, _ = data.sample_textures(32, per_class=1)
         np.savez("tiny.npz", x_train=x, y_train=y, x_test=x, y_test=y)

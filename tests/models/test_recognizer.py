@@ -69,6 +69,7 @@ def test_the_papers_shapes(network, options, shapes, kernels):
         assert stage.compute_output_shape((None, *before)) == (None, *after)
 
 
+@pytest.mark.slow
 def test_stage_two_does_not_saturate_under_default_adam():
     x, y, _ = data.sample_textures(32, per_class=80)
     x = np.repeat((x - x.mean()) / x.std(), 3, 3)
