@@ -21,4 +21,3 @@ hypothesis.settings.load_profile("quick")
 def _seeded_with_imports(doctest_namespace):
     keras.utils.set_random_seed(0)
     doctest_namespace.update(np=np, keras=keras, ops=keras.ops, kc=keras_contrast)
-    doctest_namespace.update(ContrastiveNoise=keras_contrast.models.ContrastiveNoise)

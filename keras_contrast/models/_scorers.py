@@ -109,7 +109,7 @@ class PooledScorer(keras.layers.Layer):
         seed: Seeds the initial weights.
 
     Example:
-        >>> model = ContrastiveNoise(scorer=PooledScorer(20, 10))
+        >>> model = kc.models.ContrastiveNoise(scorer=PooledScorer(20, 10))
         >>> model.build((None, 8))
         >>> model.filters.shape, tuple(model.scorer.pooling.shape)
         ((20, 8), (20, 10))

@@ -32,7 +32,7 @@ class Recognizer(CompiledModel):
         seed: Seeds the classifier and the dropout.
 
     Example:
-        >>> stage = Stage(kc.layers.TanhEncoder(8, 5), kc.layers.PyramidAvgPool((2, 1)))
+        >>> stage = kc.models.Stage(kc.layers.TanhEncoder(8, 5), kc.layers.PyramidAvgPool((2, 1)))
         >>> tuple(Recognizer([stage], 3)(np.zeros((4, 20, 20, 1))).shape)
         (4, 3)
     """

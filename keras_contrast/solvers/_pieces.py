@@ -13,8 +13,9 @@ _CODES_PER_PIECE = 2**19
 _ITERATIONS_PER_ROUND = 5
 _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
-# Near the optimum the excess is a small fraction of the squared relative imbalance.
-_IMBALANCE_PER_EXCESS = 6
+# The squared relative imbalance allowed for each unit of tolerance. Among few codes, a single
+# slow direction can hide from the extrapolation; they are also cheap to iterate, so get less.
+_MOST_IMBALANCE, _LEAST_IMBALANCE, _MANY_CODES = 6.0, 0.1, 2**15
 
 
 def _tensor(values: Array | float | None) -> Tensor:
@@ -109,6 +110,8 @@ class PieceSolver:
         advance = getattr(_iterations, self.method)
         # What float32 cannot resolve counts as solved.
         floor = 1e-11 * np.square(unit_x).sum(axes) + 1e-30
+        share = min(count * math.prod(self.code_shape) / _MANY_CODES, 1)
+        allowed = max(_MOST_IMBALANCE * share, _LEAST_IMBALANCE) * tolerance
         history: list[Array] = []
         iterations, converged = 0, False
         while iterations < limit and not converged:
@@ -119,9 +122,7 @@ class PieceSolver:
             if _stopping.relative_excess(history, floor / tolerance) <= tolerance:
                 # A flat objective may only mean slow progress, so the forces must balance too.
                 violation, force = map(ops.convert_to_numpy, _iterations.imbalance(problem, codes))
-                converged = (
-                    violation.sum() <= _IMBALANCE_PER_EXCESS * tolerance * force.sum() + floor.sum()
-                )
+                converged = violation.sum() <= allowed * force.sum() + floor.sum()
 
         codes = ops.convert_to_numpy(codes)[(slice(count), *self.valid)]
         codes = codes * scale[:count].astype("float32") / self.lengths.astype("float32")
