@@ -113,7 +113,7 @@ def footprint(name: str, scale: int) -> records.Record:
 
 def main() -> None:
     parser = records.parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--footprint", nargs=2, help="measure one workload and print the result")
     args = parser.parse_args()
     if args.footprint:

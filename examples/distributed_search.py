@@ -6,22 +6,15 @@ import os
 import shutil
 
 import common
-import keras
 import keras_tuner
 import processes
+import tune_u0
 
 import keras_contrast as kc
 
 
 def work(args: argparse.Namespace) -> None:
-    patches = kc.data.extract_patches(common.photographs(args.data), 14, args.patches, args.seed)
-    whitening = kc.layers.Whitening(49, remove_dc=True)
-    whitening.adapt(patches)
-
-    def build(u0: float) -> keras.Model:
-        g = kc.layers.SymmetricLogistic(u0)
-        return kc.models.ContrastiveNoise(nonlinearity=g, whitening=whitening, seed=args.seed)
-
+    patches, build = tune_u0.problem(args)
     hypermodel = kc.tuning.ContrastiveNoiseHyperModel(build)
     tuner = keras_tuner.RandomSearch(
         hypermodel, hypermodel.objective, args.trials, directory=args.output, project_name="trials"

@@ -1,14 +1,16 @@
 """Search for the width of the symmetric logistic's flat zone, u0."""
 
 import argparse
+from collections.abc import Callable
 
 import common
 import keras
+import numpy as np
 
 import keras_contrast as kc
 
 
-def main(args: argparse.Namespace) -> None:
+def problem(args: argparse.Namespace) -> tuple[np.ndarray, Callable[[float], keras.Model]]:
     patches = kc.data.extract_patches(common.photographs(args.data), 14, args.patches, args.seed)
     whitening = kc.layers.Whitening(49, remove_dc=True)
     whitening.adapt(patches)
@@ -17,6 +19,11 @@ def main(args: argparse.Namespace) -> None:
         g = kc.layers.SymmetricLogistic(u0)
         return kc.models.ContrastiveNoise(nonlinearity=g, whitening=whitening, seed=args.seed)
 
+    return patches, build
+
+
+def main(args: argparse.Namespace) -> None:
+    patches, build = problem(args)
     tuner = kc.tuning.search(
         kc.tuning.ContrastiveNoiseHyperModel(build, u0=[1, 2, 4, 8, 16]),
         patches,

@@ -54,7 +54,7 @@ def _initial_length(g: keras.layers.Layer, dimensions: int) -> float:
     elif isinstance(g, layers.LearnedNonlinearity):
         edge, deviations = max(map(abs, g._initial["beta"])), 2.0
     else:
-        return 0.1
+        return 1.0
     # Samples of a common length respond with at most √dimensions deviations.
     return max(edge / min(deviations, 0.6 * math.sqrt(dimensions)), 0.1)
 
