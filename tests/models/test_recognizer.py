@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import XLA_MODES, array, gradients, normal, perturb
+from support import XLA_MODES, array, gradients, normal, perturb, tensorflow_only
 
 from keras_contrast import data, layers, models
 
@@ -70,11 +70,12 @@ def test_the_papers_shapes(network, options, shapes, kernels):
 
 
 @pytest.mark.slow
+@tensorflow_only
 def test_stage_two_does_not_saturate_under_default_adam():
     x, y, _ = data.sample_textures(32, per_class=80)
     x = np.repeat((x - x.mean()) / x.std(), 3, 3)
     model = models.cifar10_network(encoder="tanh", num_classes=3, seed=0)
-    model.compile("adam", "sparse_categorical_crossentropy")
+    model.compile("adam", "sparse_categorical_crossentropy", jit_compile=False)
     assert model.fit(x, y, batch_size=8, epochs=2, verbose=0).history["accuracy"][-1] > 0.6
     second = array(model.stages[1].encoder(model.stages[0](x[:8])))
     assert (np.abs(second) > 0.99).mean() < 0.1
