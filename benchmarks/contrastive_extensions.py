@@ -14,6 +14,12 @@ import keras_contrast as kc
 MANY_PATCHES, EPOCHS, BATCH = 800_000, 2, 500
 
 
+def recipe(model: keras.Model, epochs: int) -> keras.Model:
+    schedule = keras.optimizers.schedules.CosineDecay(0.05, epochs * PATCHES // 1000)
+    model.compile(keras.optimizers.Adam(schedule))
+    return model
+
+
 def error_rate(model: keras.Model, patches: np.ndarray) -> float:
     return model.evaluate(patches, batch_size=4000, verbose=0, return_dict=True)["error_rate"]
 
@@ -44,13 +50,15 @@ def deeper(
 def search_u0(patches: Patches, work: Path, figure: Path) -> records.Record:
     def build(u0: float) -> keras.Model:
         g = kc.layers.SymmetricLogistic(u0)
-        return kc.models.ContrastiveNoise(nonlinearity=g, whitening=patches.whitening, seed=0)
+        return recipe(
+            kc.models.ContrastiveNoise(nonlinearity=g, whitening=patches.whitening, seed=0), 8
+        )
 
     tuner = kc.tuning.search(
         kc.tuning.ContrastiveNoiseHyperModel(build, [2, 4, 6, 8, 12, 16]),
         patches.train,
         directory=work / "u0",
-        epochs=25,
+        epochs=8,
         batch_size=1000,
         validation_data=(patches.draw(1),),
         validation_batch_size=8000,
@@ -91,16 +99,17 @@ def race(patches: Patches) -> records.Record:
     fit_full_batch(papers_model("symmetric_logistic", 0), patches.against_noise(0), 300, paper)
     noise = keras.ops.convert_to_numpy(patches.whitening.inverse(white[PATCHES:]))
     ours = Stopwatch((np.concatenate([patches.draw(1), noise]), labels))
+    model = recipe(kc.models.ContrastiveNoise(whitening=patches.whitening, seed=0), 6)
+    model.fit(patches.train, batch_size=1000, epochs=6, callbacks=[ours], verbose=0)
+    goal = min(paper.errors)
+    return {"goal": goal, "full_batch": paper.time_to(goal), "default": ours.time_to(goal)}
+
+
+def constant_rate(patches: Patches) -> records.Record:
     model = kc.models.ContrastiveNoise(whitening=patches.whitening, seed=0)
     model.compile(keras.optimizers.Adam(0.02))
-    model.fit(patches.train, batch_size=1000, epochs=25, callbacks=[ours], verbose=0)
-    goal = min(paper.errors)
-    return {
-        "goal": goal,
-        "full_batch": paper.time_to(goal),
-        "default": ours.time_to(goal),
-        "default_final_error": error_rate(model, patches.draw(2)),
-    }
+    model.fit(patches.train, batch_size=1000, epochs=25, verbose=0)
+    return {"fresh": error_rate(model, patches.draw(1))}
 
 
 def reuse(source: str, filters: str) -> records.Record:
@@ -140,6 +149,7 @@ def main() -> None:
     folder, images = args.results / "contrastive", kc.data.load_images(args.photographs, grey=True)
     patches, ten = Patches(images), Patches([im for i, im in enumerate(images) if i % 4 != 2])
     records.recorded(folder / "race", {"seed": 0}, lambda: race(patches))
+    records.recorded(folder / "constant-rate", {"seed": 0}, lambda: constant_rate(patches))
     figure = args.figures / "contrastive-pools.png"
     for layers in (1, 2):
         for name, seen, reference, unseen in [

@@ -1,6 +1,7 @@
 """Learn image features by telling patches of photographs from noise."""
 
 import argparse
+import math
 
 import common
 import keras
@@ -16,7 +17,8 @@ def learn(
     whitening = kc.layers.Whitening(49, remove_dc=True)
     whitening.adapt(patches)
     model = kc.models.ContrastiveNoise(whitening=whitening, seed=seed, **options)
-    model.compile(keras.optimizers.Adam(0.02))
+    steps = epochs * math.ceil(0.9 * count / 1000)
+    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.05, steps)))
     model.fit(patches, batch_size=1000, epochs=epochs, validation_split=0.1)
     return model
 
@@ -40,7 +42,7 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=25, data="scikit-image's photographs")
+    parser = common.parser(__doc__, epochs=12, data="scikit-image's photographs")
     parser.add_argument("--patches", type=common.positive, default=90_000)
     parser.add_argument("--nonlinearity", default="symmetric_logistic")
     parser.add_argument("--reference", choices=["gaussian", "marginals"], default="gaussian")

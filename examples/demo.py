@@ -13,7 +13,7 @@ import keras_contrast as kc
 def main(args: argparse.Namespace) -> None:
     images = common.photographs(args.data)
     print("Telling patches from noise")
-    contrastive = contrastive_features.learn(images, args.patches, 4 * args.epochs, args.seed)
+    contrastive = contrastive_features.learn(images, args.patches, 2 * args.epochs, args.seed)
     print("Sparse coding with a trained encoder")
     patches = kc.data.extract_patches(
         common.contrast_normalized(images), 12, args.patches, args.seed
