@@ -62,7 +62,7 @@ class Rprop(keras.optimizers.Optimizer):
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
     ) -> None:
         index = self._get_variable_index(variable)
-        last_sign, last_step = self._signs[index], self._steps[index]
+        last_sign, last_step = (ops.convert_to_tensor(v[index]) for v in (self._signs, self._steps))
         sign = ops.sign(ops.cast(ops.convert_to_tensor(gradient, sparse=False), variable.dtype))
         agreement = sign * last_sign
         step = ops.where(
@@ -73,8 +73,8 @@ class Rprop(keras.optimizers.Optimizer):
         step = ops.clip(step, self.min_step, self.max_step)
         sign = ops.where(agreement < 0, ops.zeros_like(sign), sign)
         self.assign_sub(variable, ops.where(agreement < 0, -last_sign * last_step, sign * step))
-        self.assign(last_sign, sign)
-        self.assign(last_step, step)
+        self.assign(self._signs[index], sign)
+        self.assign(self._steps[index], step)
 
     def get_config(self) -> Config:
         return {
