@@ -15,7 +15,7 @@ _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
 # The squared relative imbalance allowed for each unit of tolerance. Among few codes, a single
 # slow direction can hide from the extrapolation; they are also cheap to iterate, so get less.
-_MOST_IMBALANCE, _LEAST_IMBALANCE, _MANY_CODES = 6.0, 0.1, 2**15
+_MOST_IMBALANCE, _LEAST_IMBALANCE, _MANY_CODES = 6.0, 0.02, 2**15
 
 
 def _tensor(values: Array | float | None) -> Tensor:
