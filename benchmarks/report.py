@@ -192,6 +192,11 @@ def race() -> Rows:
         yield [title, run["epochs"], f"{run['seconds']:.1f}", f"{run['compile_seconds']:.1f}"]
 
 
+def constant_rate() -> Rows:
+    yield ["Data", "Error"]
+    yield ["Fresh patches", scores("contrastive/constant-rate")["fresh"]]
+
+
 def u0() -> Rows:
     record = scores("contrastive/u0")
     yield ["u0", *record["u0"]]

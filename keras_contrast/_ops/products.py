@@ -39,7 +39,7 @@ def batch_product(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _project(x: Tensor, matrix: Tensor) -> Tensor:
-    y = ops.matmul(ops.reshape(x, (-1, matrix.shape[0])), matrix)
+    y = ops.matmul(ops.reshape(x, (-1, ops.shape(matrix)[0])), matrix)
     return ops.reshape(y, (*ops.shape(x)[:-1], matrix.shape[1]))
 
 

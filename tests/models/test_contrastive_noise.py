@@ -45,7 +45,8 @@ def test_logit_loss_and_error_follow_the_paper():
 
 
 def test_recovers_the_unmixing_directions_of_sparse_sources():
-    model = create(units=24)
+    # Spare units, since several may settle on one source.
+    model = create(units=96)
     assert fit(model, epochs=30)["error_rate"][-1] < 0.35
     responses = (X - X.mean(0)) @ model.filters.T
     assert np.abs(np.corrcoef(SOURCES.T, responses.T)[:6, 6:]).max(1).min() > 0.97
