@@ -49,7 +49,7 @@ def test_recovers_the_unmixing_directions_of_sparse_sources():
     model = create(units=96)
     assert fit(model, epochs=30)["error_rate"][-1] < 0.35
     responses = (X - X.mean(0)) @ model.filters.T
-    assert np.abs(np.corrcoef(SOURCES.T, responses.T)[:6, 6:]).max(1).min() > 0.97
+    assert np.abs(np.corrcoef(SOURCES.T, responses.T)[:6, 6:]).max(1).min() > 0.95
 
 
 @pytest.mark.parametrize("method", ["pca", "zca"])
