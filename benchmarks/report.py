@@ -47,6 +47,9 @@ def networks() -> Rows:
     ]
     for backend, label in (("tensorflow", "TensorFlow"), ("jax", "JAX")):
         for name, title in NETWORKS.items():
+            if not load(f"speed/{name}-{backend}"):
+                yield [title, label, "not measured", *[""] * 6]
+                continue
             for step in ("training", "inference"):
                 timings = scores(f"speed/{name}-{backend}")[step]
                 seconds = {key: timing["seconds"] for key, timing in timings.items()}
@@ -80,6 +83,9 @@ def peak() -> Rows:
 def solvers() -> Rows:
     yield ["Work", "Solver", "Seconds", "Our speed-up", "Result", "Compiling, s"]
     for work in ("patches", "image", "dictionary"):
+        if not load(f"speed/{work}"):
+            yield [work, "not measured", *[""] * 4]
+            continue
         timings = {k: v for k, v in scores(f"speed/{work}").items() if isinstance(v, dict)}
         for name, timing in sorted(timings.items(), key=lambda item: item[0] != "ours"):
             ratio = (
@@ -90,7 +96,9 @@ def solvers() -> Rows:
                 if "excess" in timing
                 else f"objective {timing['objective']:.6g}"
             )
-            compiling = f"{timing['compile_seconds']:.1f}" if name.startswith("ours") else ""
+            # The image's goal comes from an untimed run of ours, which does the compiling.
+            timed = name.startswith("ours") and work != "image"
+            compiling = f"{timing['compile_seconds']:.1f}" if timed else ""
             yield [
                 work,
                 name.replace("_", ", "),
