@@ -207,7 +207,7 @@ def constant_rate() -> Rows:
 
 def u0() -> Rows:
     record = scores("contrastive/u0")
-    yield ["u0", *record["u0"]]
+    yield ["u0", *(f"{value:g}" for value in record["u0"])]
     yield ["Validation error", *record["error"]]
 
 
