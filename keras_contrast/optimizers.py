@@ -29,7 +29,7 @@ class Rprop(keras.optimizers.Optimizer):
         max_step: The largest step.
         **kwargs: The arguments of every Keras optimiser.
 
-    Example:
+    Examples:
         >>> weight = keras.Variable([1.0, 1.0])
         >>> _ = Rprop(0.25).apply([ops.array([300.0, -0.001])], [weight])
         >>> weight.numpy()

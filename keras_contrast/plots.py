@@ -54,7 +54,7 @@ def filter_sheet(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> filters = np.random.default_rng(0).normal(size=(16, 9, 9))
         >>> figure = filter_sheet(filters, norms=np.linalg.norm(filters, axis=(1, 2)))
@@ -131,7 +131,7 @@ def score_boxes(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> figure = score_boxes({"a": [0.22, 0.23], "b": [0.3, 0.28]}, ylabel="error rate")
     """
     series = _vectors("scores", scores)
@@ -262,7 +262,7 @@ def search_curve(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> figure = search_curve(
         ...     [0, 0.01, 1], [0.7, 0.8, 0.6], xlabel="l1", ylabel="accuracy", best=0.01, log=True
         ... )
@@ -306,7 +306,7 @@ def learning_curves(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> figure = learning_curves({"loss": [0.7, 0.5], "val_loss": [0.8, 0.6]}, "loss")
     """
     if metric not in history:
@@ -341,7 +341,7 @@ def image_rows(
     Returns:
         The figure.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> figure = image_rows({"clean": [np.eye(8)]}, captions={"clean": ["31.2 dB"]})
     """

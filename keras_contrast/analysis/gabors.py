@@ -50,7 +50,7 @@ def fit_gabors(filters: ArrayLike) -> GaborFits:
     Returns:
         The parameters, the fitted functions and the variance that they explain.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> y, x = np.mgrid[-5:6, -5:6]
         >>> fits = fit_gabors([np.exp(-(x**2 + y**2) / 8) * np.cos(2 * np.pi * 0.2 * x)])

@@ -55,7 +55,7 @@ def invert(
         seed: Seeds the starting noise.
         verbose: 1 shows a progress bar.
 
-    Example:
+    Examples:
         >>> layer = keras.layers.Dense(8)
         >>> x = np.array([[0.5, -1.0]], "float32")
         >>> invert(layer, layer(x), seed=0).round(1)

@@ -34,7 +34,7 @@ def read_image(path: Source) -> Array:
         OSError: If the file is missing, damaged or not an image.
         ValueError: If the image is too large or holds NaN.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "ramp.pgm")

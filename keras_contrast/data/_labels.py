@@ -35,7 +35,7 @@ def split_per_class(labels: ArrayLike, per_class: int, *, seed: int = 0) -> tupl
     Returns:
         The indices of the chosen samples and of all the others, each in random order.
 
-    Example:
+    Examples:
         >>> chosen, others = split_per_class([0, 0, 0, 1, 1, 1, 1], 2)
         >>> len(chosen), len(others)
         (4, 3)
@@ -64,7 +64,7 @@ def mean_per_class_accuracy(labels: ArrayLike, predictions: ArrayLike) -> float:
     Returns:
         A score in [0, 1].
 
-    Example:
+    Examples:
         >>> mean_per_class_accuracy([0, 0, 0, 1], [0, 0, 0, 0])
         0.5
     """

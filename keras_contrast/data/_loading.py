@@ -40,7 +40,7 @@ def load_images(
         MissingSplitError: If the source has no such split.
         OSError: If the source is missing, an image is damaged or a download fails.
 
-    Example:
+    Examples:
         >>> import tempfile, numpy as np
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     np.savez(f"{folder}/set.npz", x=np.zeros((5, 20, 30), "uint8"))
@@ -80,7 +80,7 @@ def load_labelled(
         MissingSplitError: If the source has no such split, or no labels for it.
         OSError: If the source is missing, an image is damaged or a download fails.
 
-    Example:
+    Examples:
         >>> import tempfile, numpy as np
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     np.savez(f"{folder}/set.npz", x=np.zeros((3, 8, 8)), y=["dog", "cat", "dog"])

@@ -63,7 +63,7 @@ def extract_patches(
     Returns:
         A float32 array `(count, size, size, c)`, and with `return_indices` the `(count,)` indices.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> extract_patches([np.zeros((20, 30)), np.ones((50, 16))], 14, 100, seed=0).shape
         (100, 14, 14, 1)

@@ -63,7 +63,7 @@ def fit_longest_side(image: ArrayLike, side: int = 151) -> Array:
     Returns:
         A float32 image in the same value range, or `image` itself if it has that size already.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> fit_longest_side(np.zeros((200, 302, 1), "float32")).shape
         (100, 151, 1)
@@ -100,7 +100,7 @@ def letterbox(images: Sequence[ArrayLike], side: int = 151) -> Array:
     Each is resized by `fit_longest_side` and centred on a square of −1, which that layer reads
     as outside the picture.
 
-    Example:
+    Examples:
         >>> letterbox([np.zeros((20, 40, 1)), np.zeros((300, 200, 1))]).shape
         (2, 151, 151, 1)
     """

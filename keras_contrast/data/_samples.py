@@ -34,7 +34,7 @@ def sample_photographs(*, grey: bool = True) -> list[Array]:
     Returns:
         A list of float32 images in [0, 1], with sides of 300 to 741 pixels.
 
-    Example:
+    Examples:
         >>> sample_photographs()[0].shape
         (512, 512, 1)
     """
@@ -55,7 +55,7 @@ def sample_textures(
     Returns:
         Images `(3 * per_class, size, size, 1)`, their class ids and the class names.
 
-    Example:
+    Examples:
         >>> images, labels, class_names = sample_textures(16, 10, split="test")
         >>> images.shape, class_names
         ((30, 16, 16, 1), ['brick', 'grass', 'gravel'])

@@ -47,7 +47,7 @@ def stream_patches(
     Returns:
         A generator of float32 arrays `(batch_size, size, size, c)`.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> from PIL import Image
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -8,7 +8,7 @@ from keras_contrast.layers._bases import ElementwiseLayer
 class AbsRectifier(ElementwiseLayer):
     """`|x|`, elementwise, with gradient 0 at zero on every backend.
 
-    Example:
+    Examples:
         >>> ops.convert_to_numpy(AbsRectifier()(np.array([-2.0, 3.0])))
         array([2., 3.], dtype=float32)
     """

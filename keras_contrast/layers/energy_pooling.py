@@ -26,7 +26,7 @@ class EnergyPooling(keras.layers.Layer):
         logits_regularizer: Regularizer of the logits.
         logits_constraint: Constraint on the logits.
 
-    Example:
+    Examples:
         >>> tuple(EnergyPooling(4)(np.ones((2, 10))).shape)
         (2, 4)
     """

@@ -43,7 +43,7 @@ class GrayContrastNorm(ImageLayer):
         size: The side of the output.
         data_format: `"channels_last"` or `"channels_first"`.
 
-    Example:
+    Examples:
         >>> tuple(GrayContrastNorm()(np.ones((1, 200, 300, 3))).shape)
         (1, 143, 143, 1)
     """

@@ -41,7 +41,7 @@ class LearnedNonlinearity(ElementwiseLayer):
         beta: Where the branches begin.
         eta: Their exponents, which stay in [1.1, 4].
 
-    Example:
+    Examples:
         >>> g = LearnedNonlinearity(alpha=(1.0, -0.5), beta=(1.0, 0.0))
         >>> ops.convert_to_numpy(g(np.array([-2.0, 0.5, 3.0]))).round(3)
         array([-2.,  0.,  4.], dtype=float32)

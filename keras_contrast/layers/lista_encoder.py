@@ -40,7 +40,7 @@ class LISTAEncoder(Encoder):
             noise of about unit length); `seed` for that noise and the table; and
             `implementation`: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
 
-    Example:
+    Examples:
         >>> encoder = LISTAEncoder(16, 5, connections=2)
         >>> tuple(encoder(np.zeros((1, 12, 12, 3))).shape)
         (1, 8, 8, 16)

@@ -32,7 +32,7 @@ class LocalContrastNorm(ImageLayer):
         implementation: `"auto"`, or `"direct"` or `"banded"` to force a way to blur.
         data_format: `"channels_last"` or `"channels_first"`.
 
-    Example:
+    Examples:
         >>> tuple(LocalContrastNorm(padding="valid")(np.ones((1, 151, 151, 1))).shape)
         (1, 143, 143, 1)
     """

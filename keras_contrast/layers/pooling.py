@@ -55,7 +55,7 @@ class MaxPool(_WindowPool):
         implementation: `"auto"`, or `"direct"` or `"slices"` to force a way to pool.
         data_format: `"channels_last"` or `"channels_first"`.
 
-    Example:
+    Examples:
         >>> tuple(MaxPool(4, 2)(np.ones((1, 26, 26, 8))).shape)
         (1, 12, 12, 8)
     """
@@ -68,7 +68,7 @@ class MaxPool(_WindowPool):
 class AvgPool(_WindowPool):
     """Keras's valid `AveragePooling2D`, faster under XLA on a CPU. Arguments as for `MaxPool`.
 
-    Example:
+    Examples:
         >>> tuple(AvgPool(10, 5)(np.ones((1, 135, 135, 2))).shape)
         (1, 26, 26, 2)
     """

@@ -24,7 +24,7 @@ class PyramidAvgPool(ImageLayer):
             `((6, 4), (8, 5), (10, 8), (18, 18))`.
         data_format: `"channels_last"` or `"channels_first"`.
 
-    Example:
+    Examples:
         >>> tuple(PyramidAvgPool((2, 1))(np.ones((1, 13, 10, 3))).shape)
         (1, 15)
     """

@@ -32,7 +32,7 @@ class SmoothShrink(ImageLayer):
         threshold_constraint: Constraint on `b`.
         data_format: Where a batch of images has its channels. Other inputs have them last.
 
-    Example:
+    Examples:
         >>> y = SmoothShrink(threshold=1.0, beta=100.0)(np.array([[-3.0, 0.5, 2.0]]))
         >>> ops.convert_to_numpy(y).round(3)
         array([[-2.,  0.,  1.]], dtype=float32)

@@ -20,7 +20,7 @@ class SparseState(ElementwiseLayer):
         lambda_l1: The weight of the penalty, at least 0.
         reduction: `"mean"` averages over each sample and `"sum"` sums over it.
 
-    Example:
+    Examples:
         >>> layer = SparseState(0.5)
         >>> _ = layer(np.array([[1.0, -3.0]]))
         >>> float(layer.losses[0])

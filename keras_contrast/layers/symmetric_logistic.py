@@ -15,7 +15,7 @@ class SymmetricLogistic(DeadZoneLayer):
         u0: Half the width of the zone where the output is near zero; at least 0.
         learn_u0: Whether `u0` is trained.
 
-    Example:
+    Examples:
         >>> ops.convert_to_numpy(SymmetricLogistic()(np.array([-20.0, 0.0, 8.0]))).round(2)
         array([1. , 0. , 0.5], dtype=float32)
     """

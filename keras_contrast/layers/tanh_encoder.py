@@ -28,7 +28,7 @@ class TanhEncoder(Encoder):
         gain_constraint: Constraint on `gain`.
         **kwargs: The same as for `LISTAEncoder`.
 
-    Example:
+    Examples:
         >>> tuple(TanhEncoder(8)(np.zeros((2, 81))).shape)
         (2, 8)
     """

@@ -18,7 +18,7 @@ class ThresholdPower(DeadZoneLayer):
         power: At least 1. The paper's linear thresholding is 1.01 and its squared one 2.
         learn_u0: Whether `u0` is trained.
 
-    Example:
+    Examples:
         >>> ops.convert_to_numpy(ThresholdPower()(np.array([-5.0, 1.0, 4.0])))
         array([9., 0., 4.], dtype=float32)
     """

@@ -45,7 +45,7 @@ class Whitening(keras.layers.Layer):
         method: `"pca"` outputs the components; `"zca"` rotates them back onto the input's axes.
         remove_dc: Whether to subtract each sample's own mean first.
 
-    Example:
+    Examples:
         >>> patches = np.random.default_rng(0).random((500, 4, 4, 1))
         >>> whitening = Whitening(remove_dc=True)
         >>> whitening.adapt(patches)

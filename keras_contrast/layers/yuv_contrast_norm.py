@@ -33,7 +33,7 @@ class YUVContrastNorm(ImageLayer):
         floor: That of the normalisation: a positive number, or `"mean"`.
         data_format: `"channels_last"` or `"channels_first"`.
 
-    Example:
+    Examples:
         >>> images = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), "uint8")
         >>> preprocessing = YUVContrastNorm()
         >>> preprocessing.adapt(images)

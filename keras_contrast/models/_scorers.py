@@ -108,7 +108,7 @@ class PooledScorer(keras.layers.Layer):
         hidden: The width of a rectified layer between the pools and the logit; 0 for none.
         seed: Seeds the initial weights.
 
-    Example:
+    Examples:
         >>> model = kc.models.ContrastiveNoise(scorer=PooledScorer(20, 10))
         >>> model.build((None, 8))
         >>> model.filters.shape, tuple(model.scorer.pooling.shape)

@@ -44,7 +44,7 @@ class ContrastiveNoise(SelfSupervisedModel):
             maps flat whitened samples to one logit each.
         seed: Seeds the initial weights and the reference data.
 
-    Example:
+    Examples:
         >>> x = np.random.default_rng(0).laplace(size=(2000, 4)) / np.sqrt(2)
         >>> model = ContrastiveNoise(8, seed=0)
         >>> model.compile(keras.optimizers.Adam(0.02))

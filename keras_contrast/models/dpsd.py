@@ -62,7 +62,7 @@ class DPSD(SelfSupervisedModel):
             patches, whose sign says little about their class; `E` is then not convex.
         seed: Seeds the initial dictionary.
 
-    Example:
+    Examples:
         >>> x = np.random.default_rng(0).normal(size=(64, 5, 5, 1))
         >>> model = DPSD(kc.layers.LISTAEncoder(32))
         >>> model.compile(keras.optimizers.Adam(0.01))

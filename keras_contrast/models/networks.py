@@ -102,7 +102,7 @@ def cifar10_network(
         dropout: The share of the classifier's inputs to drop in training.
         seed: Seeds the weights and the connection tables. Without it the tables are fixed.
 
-    Example:
+    Examples:
         >>> tuple(cifar10_network()(np.zeros((1, 32, 32, 3))).shape)
         (1, 10)
     """

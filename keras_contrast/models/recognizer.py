@@ -31,7 +31,7 @@ class Recognizer(CompiledModel):
         classifier_regularizer: Regularizer of the classifier's kernel.
         seed: Seeds the classifier and the dropout.
 
-    Example:
+    Examples:
         >>> stage = kc.models.Stage(kc.layers.TanhEncoder(8, 5), kc.layers.PyramidAvgPool((2, 1)))
         >>> tuple(Recognizer([stage], 3)(np.zeros((4, 20, 20, 1))).shape)
         (4, 3)

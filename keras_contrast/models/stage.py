@@ -31,7 +31,7 @@ class Stage(keras.layers.Layer):
         pool_first: Whether pooling comes before normalisation, as suits max pooling.
         lambda_l1: The weight of the `SparseState` penalty on the stage's output.
 
-    Example:
+    Examples:
         >>> stage = Stage(kc.layers.LISTAEncoder(8, 5), kc.layers.AvgPool(4, 2))
         >>> tuple(stage(np.zeros((1, 20, 20, 1))).shape)
         (1, 7, 7, 8)

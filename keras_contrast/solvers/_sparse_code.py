@@ -91,7 +91,7 @@ def sparse_code(
         mask: True where `x` is observed; broadcast to its shape. Other pixels may hold anything.
         initial_codes: Codes to start from.
 
-    Example:
+    Examples:
         >>> result = sparse_code([[1.0]], [[10.0]], l1=2)
         >>> round(result.codes.item(), 4), result.converged
         (0.09, True)
@@ -144,7 +144,7 @@ def sparse_code(
 def decode(codes: Any, dictionary: Any) -> Array:
     """The signals that `codes` stand for: `codes @ dictionary`, or its convolutional form.
 
-    Example:
+    Examples:
         >>> decode(np.ones((1, 4, 4, 2)), np.ones((2, 3, 3, 1))).shape
         (1, 6, 6, 1)
     """

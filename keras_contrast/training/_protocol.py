@@ -125,7 +125,7 @@ def fit_protocol(
     Returns:
         The logs of each epoch, by phase: `"pretraining_1"`, `"pretraining_2"`, `"supervised"`.
 
-    Example:
+    Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
         >>> stage = kc.models.Stage(kc.layers.LISTAEncoder(4, 5), kc.layers.AvgPool(4))
         >>> list(fit_protocol(kc.models.Recognizer([stage], 3), x, y, "R+", epochs=1, verbose=0))

@@ -18,7 +18,7 @@ def transfer_filters(
             stage. It needs as many units as `source`, and a kernel the size of the patches.
         length: Scale each filter to this Euclidean length; by default they stay as learned.
 
-    Example:
+    Examples:
         >>> source = kc.models.ContrastiveNoise(8)
         >>> source.build((None, 5, 5, 1))
         >>> tuple(transfer_filters(source, keras.layers.Conv2D(8, 5)).kernel.shape)
