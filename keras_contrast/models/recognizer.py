@@ -8,6 +8,7 @@ from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._weights import fan_in_multiplier
 from keras_contrast.models._bases import CompiledModel, FiniteLoss, named_arguments
+from keras_contrast.models._dropout import PairwiseDropout
 from keras_contrast.models._labels import check_labels, label_crossentropy
 from keras_contrast.models.stage import build_in_turn
 
@@ -59,7 +60,7 @@ class Recognizer(CompiledModel):
         self.stages = list(stages)
         self.flatten = keras.layers.Flatten(dtype=self.dtype_policy, name="flatten")
         self.rescale = keras.layers.Rescaling(1.0, dtype=self.dtype_policy, name="rescale")
-        self.dropout = keras.layers.Dropout(
+        self.dropout = PairwiseDropout(
             _checks.number("dropout", dropout, 0, 0.99),
             seed=seed,
             dtype=self.dtype_policy,
