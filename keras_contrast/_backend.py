@@ -78,6 +78,19 @@ def outside_trace() -> contextlib.AbstractContextManager[Any]:
     return tf.init_scope() if NAME == "tensorflow" else contextlib.nullcontext()
 
 
+def without_autotuning(batches: keras.utils.PyDataset) -> Any:
+    """`batches` for `fit`. tf.data's autotuner can idle for a minute at the end of each epoch."""
+    if NAME != "tensorflow":
+        return batches
+    signature = tuple(tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in batches[0])
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    stream = tf.data.Dataset.from_generator(
+        lambda: (batches[index] for index in range(len(batches))), output_signature=signature
+    )
+    return stream.apply(tf.data.experimental.assert_cardinality(len(batches))).with_options(options)
+
+
 class ReplicaSeedGenerator(keras.random.SeedGenerator):
     """Seeds that differ between replicas. JAX needs no help: it draws for the whole batch."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from keras_contrast import _backend
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.models._bases import CompiledModel
 from keras_contrast.models.stage import build_in_turn
@@ -79,6 +80,10 @@ def remaining_epochs(
     return range(done, done if checkpoints.stopped_early(phase) else epochs)
 
 
+def _ready(feed: Any) -> Any:
+    return _backend.without_autotuning(feed) if isinstance(feed, ArrayFeed) else feed
+
+
 def run_phase(
     phase: str,
     model: keras.Model,
@@ -86,7 +91,9 @@ def run_phase(
     epochs: range,
     checkpoints: Checkpoints,
     callbacks: Sequence[keras.callbacks.Callback] = (),
-    **options: Any,
+    *,
+    validation: Any = None,
+    verbose: int,
 ) -> None:
     def shuffle(epoch: int, logs: Config) -> None:
         if isinstance(feed, ArrayFeed):
@@ -96,10 +103,11 @@ def run_phase(
         on_epoch_begin=shuffle, on_epoch_end=lambda _, logs: checkpoints.save(phase, model, logs)
     )
     model.fit(
-        feed,
+        _ready(feed),
         initial_epoch=epochs.start,
         epochs=epochs.stop,
         shuffle=False,
         callbacks=[*callbacks, keeper],
-        **options,
+        validation_data=_ready(validation),
+        verbose=verbose,
     )

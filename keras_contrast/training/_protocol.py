@@ -225,7 +225,7 @@ def fit_protocol(
                 remaining,
                 checkpoints,
                 [FiniteLoss(), Forwarder(callbacks, model)],
-                validation_data=validation and validation.feed,
+                validation=validation and validation.feed,
                 verbose=verbose,
             )
     return {phase: checkpoints.history(phase) for phase in (*phases, "supervised")}
