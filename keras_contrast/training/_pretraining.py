@@ -19,6 +19,9 @@ from keras_contrast.training._phases import cosine_adam, remaining_epochs, run_p
 _PATCHES_PER_IMAGE = 8
 _CONVOLUTIONAL_POSITIONS = 10
 _PATCHES_PER_REGION = 8
+# Convolutional codes share each pixel among many positions, which makes them this much smaller.
+_CONVOLUTIONAL_GAIN = 8.0
+_INITIAL_GAIN = 0.1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -95,7 +98,10 @@ def pretrain(
     x, y = _draw_patches(data, below, size, count, data.seed)
     if not protocol.convolutional:
         x = x[:, : encoder.kernel_size[0], : encoder.kernel_size[1]]
-    scale = float(np.sqrt(np.mean(np.square(x))))
+    scale = float(np.sqrt(np.mean(np.square(x)))) or 1.0
+    # Codes of about unit size suit the encoder's initial threshold and the learning rate.
+    gain = _CONVOLUTIONAL_GAIN if protocol.convolutional else 1.0
+    x = x * np.float32(gain / scale)
 
     # The stage's own padding, strides and layout have no place in DPSD, so a twin is trained.
     plain = {"padding": "valid", "strides": 1, "data_format": "channels_last", "trainable": True}
@@ -103,16 +109,20 @@ def pretrain(
     model = DPSD(
         twin,
         data.num_classes if protocol.discriminative else None,
-        l1=settings.l1 * scale,
-        discriminative_weight=settings.discriminative_weight * scale**2,
+        l1=settings.l1 * gain,
+        discriminative_weight=settings.discriminative_weight * gain**2,
         classifier_input=settings.classifier_input,
         max_iterations=settings.max_iterations,
         seed=data.seed,
     )
     model.build((None, *x.shape[1:]))
     twin.set_weights(encoder.get_weights())
+    # Whatever noise a filter starts with stays in the directions that the data hardly has.
+    twin.set_kernel(twin.kernel * _INITIAL_GAIN)
+    twin._kernel_multiplier /= gain
     feed = ArrayFeed(x, y if protocol.discriminative else None, batch_size, data.seed)
     model.compile(cosine_adam(settings.learning_rate, settings.epochs * len(feed)))
     if epochs := remaining_epochs(phase, model, settings.epochs, checkpoints):
         run_phase(phase, model, feed, epochs, checkpoints, verbose=verbose)
     encoder.set_weights(twin.get_weights())
+    encoder.set_kernel(encoder.kernel / scale)
