@@ -7,7 +7,7 @@ from keras_contrast import _checks
 from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers import AbsRectifier, MaxPool, PyramidAvgPool, SparseState
+from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
 from keras_contrast.layers._encoder import Encoder
 
 
@@ -96,20 +96,27 @@ class Stage(keras.layers.Layer):
         return build_in_turn(self._steps(), input_shape, self.compute_dtype)
 
     def _can_fuse(self) -> bool:
-        return (
-            type(self.encoder).call is Encoder.call
-            and type(self.rectifier) is AbsRectifier
-            and not any(step.activity_regularizer for step in self._steps()[:3])
+        return type(self.encoder).call is Encoder.call and not any(
+            step.activity_regularizer for step in self._steps()[:3]
+        )
+
+    def _is_increasing(self) -> bool:
+        """Whether the rectified activation never falls as the encoder's drive rises."""
+        return type(self.encoder) is LISTAEncoder and (
+            type(self.rectifier) is keras.layers.Activation
+            and self.rectifier.activation is keras.activations.relu
         )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        x, steps = inputs, self._steps()
-        if self._can_fuse():
+        x, steps, absolute = inputs, self._steps(), type(self.rectifier) is AbsRectifier
+        if self._can_fuse() and (absolute or self._is_increasing()):
             encoder, _, *steps = steps
             drive = encoder._drive(encoder._to_last(x))
             if type(steps[0]) is MaxPool:
                 # The activation is monotone, so it need only see the winners.
-                drive = encoder._to_last(steps.pop(0)(encoder._from_last(magnitude(drive))))
+                drive = encoder._from_last(magnitude(drive) if absolute else drive)
+                drive = encoder._to_last(steps.pop(0)(drive))
+            drive = drive if absolute else keras.ops.relu(drive)
             x = encoder._from_last(encoder._activate(drive, rectify=True))
         for step in steps:
             x = step(x, training=training)
