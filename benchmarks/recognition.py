@@ -1,12 +1,14 @@
 """Measure rows of Tables 1 to 3 of Jarrett et al. Resumable, down to the epoch.
 
-With no --rows it runs the rows that the paper's claims rest on, which takes many hours on a CPU.
+With no --rows it runs the rows that the paper's claims rest on, which takes hours on a CPU.
 """
 
 import argparse
 import functools
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import records
@@ -15,43 +17,89 @@ import keras_contrast as kc
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 import paper_tables as tables
+import splits
 
 ROWS = {1: [1, 2, 6, 9, 10, 11], 2: [1, 2, 3, 4, 8, 9, 10, 11], 3: [1, 2]}
 LAMBDAS = [0, 0.04, 0.4, 4]
+# A search trains on a part of the training images, for this many epochs.
+SEARCH_IMAGES, SEARCH_EPOCHS = {1: 1020, 2: 9600}, 2
+CIFAR_VALIDATION = 5000
 
 
-def one_pass(split: tables.Split, encoder: str) -> records.Record:
+class ProtocolHyperModel(kc.tuning.RecognizerHyperModel):
+    """Trains each candidate the way that its row is trained."""
+
+    def __init__(self, build_model: Callable, train: Callable) -> None:
+        super().__init__(build_model, LAMBDAS)
+        self.train = train
+
+    def fit(self, hp: Any, model: keras.Model, x: Any, y: Any, **options: Any) -> float:
+        self.train(model, data=(x, y))
+        return splits.score(model, options["validation_data"])
+
+
+def one_pass(split: splits.Split, encoder: str) -> records.Record:
     """A plain `compile("adam")` and one pass over 16,000 images."""
     keras.utils.set_random_seed(0)
-    model = kc.models.cifar10_network(encoder=encoder, preprocessing=split.preprocessing, seed=0)
+    preprocessing = kc.layers.YUVContrastNorm()
+    preprocessing.adapt(split.train[0])
+    model = kc.models.cifar10_network(encoder=encoder, preprocessing=preprocessing, seed=0)
     model.compile("adam")
     model.fit(split.train[0][:16_000], split.train[1][:16_000], batch_size=64, verbose=0)
-    return {"test": tables.score(model, 2, split.test)}
+    return {"test": splits.score(model, split.test)}
 
 
-def choose_lambda(row: tables.Row, split: tables.Split, args: argparse.Namespace) -> records.Record:
-    """Search with a fifth of the training images held out."""
+def search_lambda(
+    table: int, row: tables.Row, split: splits.Split, budget: tables.Budget, directory: Path
+) -> records.Record:
     x, y = split.train
-    held_out, rest = kc.data.split_per_class(y, max(1, len(y) // split.classes // 5), seed=0)
+    validation = split.validation or (x[-CIFAR_VALIDATION:], y[-CIFAR_VALIDATION:])
+    if not split.validation:
+        x, y = x[:-CIFAR_VALIDATION], y[:-CIFAR_VALIDATION]
+    chosen, _ = kc.data.split_per_class(y, SEARCH_IMAGES[table] // split.classes)
+    hypermodel = ProtocolHyperModel(
+        functools.partial(tables.network, table, row, split, budget, 0),
+        functools.partial(tables.train, row=row, budget=budget, verbose=2),
+    )
     tuner = kc.tuning.search(
-        kc.tuning.RecognizerHyperModel(
-            lambda value: tables.network(args.table, row, split, 0, lambda_l1=value), LAMBDAS
-        ),
-        x[rest],
-        y[rest],
-        directory=args.work / f"table-{args.table}-{row.encoder}-lambda",
-        epochs=args.epochs,
-        batch_size=tables.BATCH_SIZES[args.table],
-        validation_data=(x[held_out], y[held_out]),
-        verbose=2,
+        hypermodel, x[chosen], y[chosen], directory=directory, validation_data=validation
     )
     values, accuracies = kc.tuning.trial_scores(tuner, "lambda_l1")
-    return {"values": values, "validation": accuracies, "best": values[accuracies.argmax()]}
+    return {"values": values, "validation": accuracies}
 
 
-def measure(table: int, row: tables.Row, split: tables.Split, **settings: object) -> records.Record:
-    model = tables.train(table, row, split, verbose=2, **settings)
-    return {"test": tables.score(model, table, split.test)}
+def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) -> float:
+    """The best penalty above zero; the row with none is in the table already."""
+    name, row = f"lambda-table-{args.table}-row-{number}", tables.TABLES[args.table][number - 1]
+    budget = tables.BUDGETS[args.table]._replace(epochs=SEARCH_EPOCHS)
+    found = records.recorded(
+        args.results / "recognition" / name,
+        budget._asdict() | {"images": SEARCH_IMAGES[args.table]},
+        lambda: search_lambda(args.table, row, split, budget, args.work / name),
+    )
+    return max(zip(found["validation"][1:], found["values"][1:], strict=True))[1]
+
+
+def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespace) -> None:
+    name, row = (
+        f"table-{args.table}-row-{number}-seed-{seed}",
+        tables.TABLES[args.table][number - 1],
+    )
+    budget = tables.budget(args.table, args)
+    lambda_l1 = choose_lambda(number, split, args) if "L1" in row.protocol else 0.0
+
+    def run() -> records.Record:
+        model = tables.network(args.table, row, split, budget, seed, lambda_l1)
+        logs = tables.train(
+            model, row, split.train, budget, checkpoint_dir=args.work / name, verbose=2
+        )
+        model.save(args.work / f"{name}.keras")
+        held_out = {"validation": split.validation, "test": split.test}
+        scores = {key: splits.score(model, data) for key, data in held_out.items() if data}
+        return scores | {"logs": logs}
+
+    settings = row._asdict() | budget._asdict() | {"seed": seed, "lambda_l1": lambda_l1}
+    records.recorded(args.results / "recognition" / name, settings, run)
 
 
 def main() -> None:
@@ -60,32 +108,19 @@ def main() -> None:
     parser.add_argument("data", help="CIFAR-10 for Table 2, Caltech-101 for the others")
     parser.add_argument("--rows", type=int, nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="also of the splits")
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--patches", type=int, default=20_000)
+    parser.add_argument("--epochs", type=int, help="default: the table's budget")
+    parser.add_argument("--patches", type=int, help="default: the table's budget")
     args = parser.parse_args()
-    folder = args.results / "recognition"
     for seed in args.seeds:
         if args.table == 2:
-            split = tables.cifar10(args.data)
+            split = splits.cifar10(args.data)
             for encoder in ("lista", "tanh"):
-                run = functools.partial(one_pass, split, encoder)
-                records.recorded(folder / f"one-pass-{encoder}", {"seed": 0}, run)
+                path = args.results / "recognition" / f"one-pass-{encoder}"
+                records.recorded(path, {"seed": 0}, functools.partial(one_pass, split, encoder))
         else:
-            split = tables.caltech101(args.data, 30, seed)
+            split = splits.caltech101(args.data, 30, seed)
         for number in ROWS[args.table] if args.rows is None else args.rows:
-            row, name = tables.TABLES[args.table][number - 1], f"table-{args.table}-row-{number}"
-            settings = {"seed": seed, "epochs": args.epochs, "patches": args.patches}
-            if "L1" in row.protocol:
-                search = functools.partial(choose_lambda, row, split, args)
-                chosen = records.recorded(
-                    folder / f"lambda-{name}", {"epochs": args.epochs}, search
-                )
-                settings["lambda_l1"] = chosen["best"]
-            name = f"{name}-seed-{seed}"
-            run = functools.partial(
-                measure, args.table, row, split, checkpoint_dir=args.work / name, **settings
-            )
-            records.recorded(folder / name, row._asdict() | settings, run)
+            measure(number, split, seed, args)
 
 
 if __name__ == "__main__":

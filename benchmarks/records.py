@@ -59,10 +59,11 @@ def recorded(path: Path, settings: Record, run: Callable[[], Record]) -> Record:
         if record["settings"] != settings:
             raise SystemExit(f"{path} has other settings. Delete it, or choose other --results.")
         return record["scores"]
-    start = time.perf_counter()
+    start, cpu_start = time.perf_counter(), time.process_time()
     scores = run()
     seconds = round(time.perf_counter() - start, 1)
-    record = {"settings": settings, **_PROVENANCE, "seconds": seconds, "scores": scores}
+    times = {"seconds": seconds, "cpu_seconds": round(time.process_time() - cpu_start, 1)}
+    record = {"settings": settings, **_PROVENANCE, **times, "scores": scores}
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps(record, default=lambda value: value.tolist()) + "\n")

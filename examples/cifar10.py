@@ -4,11 +4,12 @@ import argparse
 
 import common
 import paper_tables
+import splits
 
 
 def main(args: argparse.Namespace) -> None:
-    paper_tables.run_row(2, lambda: paper_tables.cifar10(args.data), args)
+    paper_tables.run_row(2, lambda: splits.cifar10(args.data), args)
 
 
 if __name__ == "__main__":
-    common.run(main, paper_tables.parser(__doc__, epochs=10, data="cifar10"))
+    common.run(main, paper_tables.parser(__doc__, data="cifar10"))

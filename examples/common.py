@@ -20,12 +20,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def parser(description: str | None, epochs: int, data: str) -> argparse.ArgumentParser:
+def parser(description: str | None, epochs: int | None, data: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--data", help=f"a folder, .npz file or tensorflow-datasets name (default: {data})"
     )
-    parser.add_argument("--epochs", type=positive, default=epochs, help="default: %(default)s")
+    parser.add_argument(
+        "--epochs", type=positive, default=epochs, help=f"default: {epochs or 'set by the recipe'}"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, help="default: a new folder under outputs/")
     earlier = parser.add_mutually_exclusive_group()

@@ -5,11 +5,12 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import common
 import keras
 import numpy as np
+import splits
 
 import keras_contrast as kc
 
@@ -56,71 +57,70 @@ NETWORKS: dict[int, Callable[..., kc.models.Recognizer]] = {
     2: kc.models.cifar10_network,
     3: kc.models.inversion_network,
 }
-BATCH_SIZES = {1: 16, 2: 128, 3: 16}
 
 
-class Split(NamedTuple):
-    train: common.Labelled
-    test: common.Labelled
-    classes: int
-    preprocessing: keras.layers.Layer
+class Budget(NamedTuple):
+    """What all rows of a table share."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    patches: int = 20_000
+    pretraining_epochs: int = 3
+    pretraining_l1: float = 2.0
+    dropout: float = 0.5
 
 
-def cifar10(source: str) -> Split:
-    train, test = (
-        kc.data.load_labelled(source, split=split, size=32, grey=False)
-        for split in ("train", "test")
-    )
-    preprocessing = kc.layers.YUVContrastNorm()
-    preprocessing.adapt(train.images)
-    return Split(train[:2], test[:2], len(train.class_names), preprocessing)
+BUDGETS = {
+    1: Budget(epochs=3, batch_size=12, learning_rate=4e-3, weight_decay=0.0),
+    2: Budget(epochs=5, batch_size=80, learning_rate=5e-3, weight_decay=0.15),
+    3: Budget(epochs=3, batch_size=12, learning_rate=4e-3, weight_decay=0.0),
+}
 
 
-def caltech101(source: str, per_class: int, seed: int) -> Split:
-    images, y, names = kc.data.load_labelled(source, split="all", grey=True)
-    x = kc.data.letterbox(images)
-    train, test = kc.data.split_per_class(y, per_class, seed=seed)
-    return Split((x[train], y[train]), (x[test], y[test]), len(names), kc.layers.GrayContrastNorm())
+def preprocessing(table: int, split: splits.Split) -> keras.layers.Layer:
+    if table != 2:
+        return kc.layers.GrayContrastNorm()
+    layer = kc.layers.YUVContrastNorm(floor="mean")
+    layer.adapt(split.train[0])
+    return layer
 
 
 def network(
-    table: int, row: Row, split: Split, seed: int, **options: float
+    table: int, row: Row, split: splits.Split, budget: Budget, seed: int, lambda_l1: float
 ) -> kc.models.Recognizer:
     return NETWORKS[table](
         encoder=row.encoder,
         pooling=row.pooling,
         normalize=row.normalize,
+        lambda_l1=lambda_l1 if "L1" in row.protocol else 0.0,
         stages=sum(map(row.protocol.count, "RUD")),
         num_classes=split.classes,
-        preprocessing=split.preprocessing,
-        dropout=0.5,
+        preprocessing=preprocessing(table, split),
+        dropout=budget.dropout,
         seed=seed,
-        **options,
     )
 
 
 def train(
-    table: int, row: Row, split: Split, seed: int, patches: int, **options: object
-) -> kc.models.Recognizer:
-    model = network(table, row, split, seed)
-    if "L1" not in row.protocol:
-        options["lambda_l1"] = None
-    kc.training.fit_protocol(
+    model: kc.models.Recognizer, row: Row, data: common.Labelled, budget: Budget, **options: Any
+) -> dict[str, dict[str, list[float]]]:
+    return kc.training.fit_protocol(
         model,
-        *split.train,
-        row.protocol,
-        batch_size=BATCH_SIZES[table],
-        pretraining=kc.training.Pretraining(patches=patches),
-        seed=seed,
+        *data,
+        # The network has its penalty already, and `L1` would replace one of zero.
+        row.protocol.replace("L1", ""),
+        epochs=budget.epochs,
+        batch_size=budget.batch_size,
+        learning_rate=budget.learning_rate,
+        weight_decay=budget.weight_decay,
+        pretraining=kc.training.Pretraining(
+            patches=budget.patches, epochs=budget.pretraining_epochs, l1=budget.pretraining_l1
+        ),
+        seed=model.seed,
         **options,
     )
-    return model
-
-
-def score(model: keras.Model, table: int, data: common.Labelled) -> float:
-    """The mean of the per-class accuracies, in percent."""
-    logits = model.predict(data[0], batch_size=BATCH_SIZES[table], verbose=0)
-    return 100 * kc.data.mean_per_class_accuracy(data[1], logits)
 
 
 def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
@@ -136,26 +136,32 @@ def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
             kc.plots.filter_sheet(sheet).savefig(folder / f"stage-{number}{suffix}.png")
 
 
-def parser(description: str | None, epochs: int, data: str) -> argparse.ArgumentParser:
-    parser = common.parser(description, epochs, data)
+def budget(table: int, args: argparse.Namespace) -> Budget:
+    """The table's budget, with what the command line changes."""
+    changes = {"epochs": args.epochs, "patches": args.patches}
+    return BUDGETS[table]._replace(**{key: value for key, value in changes.items() if value})
+
+
+def parser(description: str | None, data: str) -> argparse.ArgumentParser:
+    parser = common.parser(description, None, data)
     parser.set_defaults(data=data)
     parser.add_argument("--row", type=common.positive, help="of the table (default: the last)")
     parser.add_argument("--lambda-l1", type=float, default=0.4, help="for rows with a penalty")
-    parser.add_argument("--patches", type=common.positive, default=20_000, help="to pre-train on")
+    parser.add_argument("--patches", type=common.positive, help="to pre-train on")
     return parser
 
 
-def run_row(table: int, load: Callable[[], Split], args: argparse.Namespace) -> None:
+def run_row(table: int, load: Callable[[], splits.Split], args: argparse.Namespace) -> None:
     number = args.row or len(TABLES[table])
     if number > len(TABLES[table]):
         raise ValueError(f"Table {table} has {len(TABLES[table])} rows; got --row {number}.")
     row, split, checkpoints = TABLES[table][number - 1], load(), args.output / "checkpoints"
     if args.overwrite and checkpoints.exists():
         shutil.rmtree(checkpoints)
-    options = {"epochs": args.epochs, "lambda_l1": args.lambda_l1, "checkpoint_dir": checkpoints}
-    model = train(table, row, split, args.seed, args.patches, **options)
+    model = network(table, row, split, budget(table, args), args.seed, args.lambda_l1)
+    train(model, row, split.train, budget(table, args), checkpoint_dir=checkpoints)
     model.save(args.output / "model.keras")
     draw_filters(model, args.output)
-    accuracy = score(model, table, split.test)
+    accuracy = splits.score(model, split.test)
     (args.output / "result.json").write_text(json.dumps({**row._asdict(), "accuracy": accuracy}))
     print(f"Table {table}, row {number}: {accuracy:.1f}% on the test set (paper: {row.paper}%)")

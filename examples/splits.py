@@ -1,0 +1,55 @@
+"""CIFAR-10 and Caltech-101, split for training, validation and testing."""
+
+import math
+from typing import NamedTuple
+
+import common
+import keras
+import numpy as np
+
+import keras_contrast as kc
+
+MOST_VALIDATION_PER_CLASS = 10
+
+
+class Split(NamedTuple):
+    train: common.Labelled
+    test: common.Labelled
+    classes: int
+    validation: common.Labelled | None = None
+
+
+def cifar10(source: str) -> Split:
+    train, test = (
+        kc.data.load_labelled(source, split=split, size=32, grey=False)
+        for split in ("train", "test")
+    )
+    return Split(train[:2], test[:2], len(train.class_names))
+
+
+def caltech101(source: str, per_class: int, seed: int) -> Split:
+    """Up to a third of each class's spare images are for validation, the same for every seed."""
+    images, y, names = kc.data.load_labelled(source, split="all", grey=True)
+    x, random, reserved = (
+        kc.data.letterbox(images),
+        np.random.default_rng(0),
+        np.zeros(len(y), bool),
+    )
+    for label in range(len(names)):
+        members = random.permutation(np.flatnonzero(y == label))
+        count = np.clip((len(members) - per_class) // 3, 0, MOST_VALIDATION_PER_CLASS)
+        reserved[members[:count]] = True
+    rest = np.flatnonzero(~reserved)
+    train, test = (rest[part] for part in kc.data.split_per_class(y[rest], per_class, seed=seed))
+    validation = (x[reserved], y[reserved]) if reserved.any() else None
+    return Split((x[train], y[train]), (x[test], y[test]), len(names), validation)
+
+
+def logits(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    size = math.ceil(2**18 / x[0].size)
+    return np.concatenate([model.predict_on_batch(x[i : i + size]) for i in range(0, len(x), size)])
+
+
+def score(model: keras.Model, data: common.Labelled) -> float:
+    """The mean of the per-class accuracies, in percent."""
+    return 100 * kc.data.mean_per_class_accuracy(data[1], logits(model, data[0]))
