@@ -35,11 +35,13 @@ def one_hot(y: Tensor, num_classes: int, dtype: str) -> Tensor:
 
 
 @serializable
-def label_crossentropy(y: Tensor, logits: Tensor) -> Tensor:
+def label_crossentropy(y: Tensor, logits: Tensor, smoothing: float = 0.0) -> Tensor:
     """Compiled code cannot raise, so a bad label makes the value NaN, but not the gradient."""
     logits = widen(logits)
     labels = one_hot(y, logits.shape[-1], logits.dtype)
     alarm = ops.cast(ops.where(ops.sum(labels, 1) > 0, 0.0, np.nan), logits.dtype)
+    if smoothing:
+        labels = labels + smoothing * (ops.mean(labels, 1, keepdims=True) - labels)
     return alarm - ops.sum(labels * ops.log_softmax(logits), 1)
 
 

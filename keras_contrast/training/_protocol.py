@@ -84,6 +84,7 @@ def fit_protocol(
     lambda_l1: float | None = None,
     classifier_l1: float = 1e-6,
     classifier_l2: float = 1e-4,
+    label_smoothing: float = 0.0,
     pretraining: Pretraining | Sequence[Pretraining] | None = None,
     validation_data: Any = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
@@ -114,6 +115,8 @@ def fit_protocol(
             is. By default stages keep their own, and a marked one without any gets 0.4.
         classifier_l1: The L1 penalty on the classifier's kernel.
         classifier_l2: The L2 penalty on it.
+        label_smoothing: The share of each label to spread over all classes. With few images
+            of many classes, values well above 0.5 can be best.
         pretraining: A `Pretraining` for all stages, or one for each.
         validation_data: `(images, labels)` or a data set, scored after each supervised epoch.
         callbacks: They get the train and epoch events of supervised training.
@@ -149,6 +152,7 @@ def fit_protocol(
         "weight_decay": _checks.number("weight_decay", weight_decay),
         "classifier_l1": _checks.number("classifier_l1", classifier_l1),
         "classifier_l2": _checks.number("classifier_l2", classifier_l2),
+        "label_smoothing": _checks.number("label_smoothing", label_smoothing, 0, 0.99),
         "pretraining": [dataclasses.asdict(each) for each in pretraining],
         "seed": seed,
     }
@@ -208,7 +212,8 @@ def fit_protocol(
         batches = -(-int(data.class_counts.sum()) // batch_size) if fixed else data.steps
         optimizer = cosine_adam(learning_rate, epochs * batches, weight_decay=weight_decay or None)
         optimizer.exclude_from_weight_decay([w for w in top.weights if len(w.shape) < 2])
-        top.compile(optimizer, label_crossentropy, metrics=["accuracy"])
+        loss = functools.partial(label_crossentropy, smoothing=label_smoothing)
+        top.compile(optimizer, loss, metrics=["accuracy"])
         model.compile("adam")
         if remaining := remaining_epochs("supervised", top, epochs, checkpoints):
             if fixed:
