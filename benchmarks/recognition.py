@@ -74,7 +74,7 @@ def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) ->
     budget = tables.BUDGETS[args.table]._replace(epochs=SEARCH_EPOCHS)
     found = records.recorded(
         args.results / "recognition" / name,
-        budget._asdict() | {"images": SEARCH_IMAGES[args.table]},
+        budget.settings() | {"images": SEARCH_IMAGES[args.table]},
         lambda: search_lambda(args.table, row, split, budget, args.work / name),
     )
     return max(zip(found["validation"][1:], found["values"][1:], strict=True))[1]
@@ -98,7 +98,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
         scores = {key: splits.score(model, data) for key, data in held_out.items() if data}
         return scores | {"logs": logs}
 
-    settings = row._asdict() | budget._asdict() | {"seed": seed, "lambda_l1": lambda_l1}
+    settings = row._asdict() | budget.settings() | {"seed": seed, "lambda_l1": lambda_l1}
     records.recorded(args.results / "recognition" / name, settings, run)
 
 
