@@ -88,7 +88,8 @@ class Recognizer(CompiledModel):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         for step in self._steps():
-            inputs = step(inputs, training=training)
+            # Keras's random augmentations take `None` to mean training.
+            inputs = step(inputs, training=training or False)
         return inputs
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
