@@ -71,7 +71,7 @@ def search_lambda(
 def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) -> float:
     """The best penalty above zero; the row with none is in the table already."""
     name, row = f"lambda-table-{args.table}-row-{number}", tables.TABLES[args.table][number - 1]
-    budget = tables.BUDGETS[args.table]._replace(epochs=SEARCH_EPOCHS)
+    budget = tables.budget(args.table, row, SEARCH_EPOCHS, None)
     found = records.recorded(
         args.results / "recognition" / name,
         budget.settings() | {"images": SEARCH_IMAGES[args.table]},
@@ -85,7 +85,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
         f"table-{args.table}-row-{number}-seed-{seed}",
         tables.TABLES[args.table][number - 1],
     )
-    budget = tables.budget(args.table, args)
+    budget = tables.budget(args.table, row, args.epochs, args.patches)
     lambda_l1 = choose_lambda(number, split, args) if "L1" in row.protocol else 0.0
 
     def run() -> records.Record:
@@ -94,9 +94,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
             model, row, split.train, budget, checkpoint_dir=args.work / name, verbose=2
         )
         model.save(args.work / f"{name}.keras")
-        held_out = {"validation": split.validation, "test": split.test}
-        scores = {key: splits.score(model, data) for key, data in held_out.items() if data}
-        return scores | {"logs": logs}
+        return splits.scores(model, split) | {"logs": logs}
 
     settings = row._asdict() | budget.settings() | {"seed": seed, "lambda_l1": lambda_l1}
     records.recorded(args.results / "recognition" / name, settings, run)

@@ -1,8 +1,5 @@
 """The rows of Tables 1 to 3 of Jarrett et al., and how to run one."""
 
-import argparse
-import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -180,32 +177,13 @@ def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
             kc.plots.filter_sheet(sheet).savefig(folder / f"stage-{number}{suffix}.png")
 
 
-def budget(table: int, args: argparse.Namespace) -> Budget:
-    """The table's budget, with what the command line changes."""
-    changes = {"epochs": args.epochs, "patches": args.patches}
-    return BUDGETS[table]._replace(**{key: value for key, value in changes.items() if value})
-
-
-def parser(description: str | None, data: str) -> argparse.ArgumentParser:
-    parser = common.parser(description, None, data)
-    parser.set_defaults(data=data)
-    parser.add_argument("--row", type=common.positive, help="of the table (default: the last)")
-    parser.add_argument("--lambda-l1", type=float, default=0.4, help="for rows with a penalty")
-    parser.add_argument("--patches", type=common.positive, help="to pre-train on")
-    return parser
-
-
-def run_row(table: int, load: Callable[[], splits.Split], args: argparse.Namespace) -> None:
-    number = args.row or len(TABLES[table])
-    if number > len(TABLES[table]):
-        raise ValueError(f"Table {table} has {len(TABLES[table])} rows; got --row {number}.")
-    row, split, checkpoints = TABLES[table][number - 1], load(), args.output / "checkpoints"
-    if args.overwrite and checkpoints.exists():
-        shutil.rmtree(checkpoints)
-    model = network(table, row, split, budget(table, args), args.seed, args.lambda_l1)
-    train(model, row, split.train, budget(table, args), checkpoint_dir=checkpoints)
-    model.save(args.output / "model.keras")
-    draw_filters(model, args.output)
-    accuracy = splits.score(model, split.test)
-    (args.output / "result.json").write_text(json.dumps({**row._asdict(), "accuracy": accuracy}))
-    print(f"Table {table}, row {number}: {accuracy:.1f}% on the test set (paper: {row.paper}%)")
+def budget(table: int, row: Row, epochs: int | None, patches: int | None) -> Budget:
+    shared = BUDGETS[table]
+    # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
+    slowing = 4 if row.encoder == "tanh" else 1
+    return shared._replace(
+        epochs=epochs or shared.epochs,
+        patches=patches or shared.patches,
+        learning_rate=shared.learning_rate / slowing,
+        weight_decay=shared.weight_decay * slowing,
+    )

@@ -45,11 +45,16 @@ def caltech101(source: str, per_class: int, seed: int) -> Split:
     return Split((x[train], y[train]), (x[test], y[test]), len(names), validation)
 
 
-def logits(model: keras.Model, x: np.ndarray) -> np.ndarray:
+def predict(model: keras.Model, x: np.ndarray) -> np.ndarray:
     size = math.ceil(2**18 / x[0].size)
     return np.concatenate([model.predict_on_batch(x[i : i + size]) for i in range(0, len(x), size)])
 
 
 def score(model: keras.Model, data: common.Labelled) -> float:
     """The mean of the per-class accuracies, in percent."""
-    return 100 * kc.data.mean_per_class_accuracy(data[1], logits(model, data[0]))
+    return 100 * kc.data.mean_per_class_accuracy(data[1], predict(model, data[0]))
+
+
+def scores(model: keras.Model, split: Split) -> dict[str, float]:
+    held_out = {"validation": split.validation, "test": split.test}
+    return {name: score(model, data) for name, data in held_out.items() if data}
