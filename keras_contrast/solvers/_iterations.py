@@ -37,14 +37,21 @@ class Problem(NamedTuple):
         # Kept as small factors, since a full array would be read at every iteration.
         return (self.step * self.sample_penalty + self.barrier) * self.atom_penalty
 
+    def at(self, iteration: Tensor) -> "Problem":
+        """The same problem. Seeming to vary stops XLA from storing `threshold` before a loop."""
+        return self._replace(step=self.step + 0 * ops.cast(iteration, self.step.dtype))
+
+    def clip(self, values: Tensor) -> Tensor:
+        return ops.minimum(ops.maximum(values, -self.threshold), self.threshold)
+
     def residual(self, codes: Tensor) -> Tensor:
         error = self.x - self.operator.synthesize(codes)
         return error if self.mask is None else error * self.mask
 
     def objective(self, codes: Tensor) -> Tensor:
-        return per_sample(ops.square(self.residual(codes))) + 2 * per_sample(
-            self.penalty * ops.abs(codes)
-        )
+        size = per_sample(ops.abs(codes) * self.atom_penalty)
+        penalty = 2 * per_sample(self.sample_penalty) * size
+        return per_sample(ops.square(self.residual(codes))) + penalty
 
 
 State = tuple[Tensor, ...]
@@ -61,15 +68,15 @@ def _proximal_step(problem: Problem, codes: Tensor) -> Tensor:
 
 @compiled
 def ista(problem: Problem, state: State, count: Tensor) -> tuple[State, Tensor, Tensor]:
-    codes = ops.fori_loop(0, count, lambda _, codes: _proximal_step(problem, codes), state[0])
+    codes = ops.fori_loop(0, count, lambda i, codes: _proximal_step(problem.at(i), codes), state[0])
     return (codes,), codes, problem.objective(codes)
 
 
 @compiled
 def fista(problem: Problem, state: State, count: Tensor) -> tuple[State, Tensor, Tensor]:
-    def iterate(_: Tensor, state: State) -> State:
+    def iterate(index: Tensor, state: State) -> State:
         codes, ahead, age = state
-        new = _proximal_step(problem, ahead)
+        new = _proximal_step(problem.at(index), ahead)
         # Dropping the momentum when it points uphill makes convergence linear near the optimum.
         uphill = per_sample((ahead - new) * (new - codes), keepdims=True) > 0
         age = ops.where(uphill, ops.zeros_like(age), age + 1)
@@ -88,10 +95,11 @@ def admm(problem: Problem, state: State, count: Tensor) -> tuple[State, Tensor, 
     """
     operator, mask = problem.operator, problem.mask
 
-    def iterate(_: Tensor, state: State) -> State:
+    def iterate(index: Tensor, state: State) -> State:
         total, filling = state
-        dual = ops.minimum(ops.maximum(total, -problem.threshold), problem.threshold)
-        error = problem.x - operator.synthesize(total - 2 * dual)
+        # Computing the dual twice is quicker than storing it, which XLA does if both look alike.
+        dual, same_dual = (problem.at(i).clip(total) for i in (index, index + 1))
+        error = problem.x - operator.synthesize(total - 2 * same_dual)
         if mask is not None:
             error = error - filling * (1 - 2 * mask)
         correction = operator.precondition(error)
@@ -115,9 +123,7 @@ def strongest_pull(problem: Problem) -> Tensor:
 def admm_state(problem: Problem, codes: Tensor) -> State:
     """The state that ADMM would rest in if `codes` were optimal."""
     force = problem.residual(codes) * problem.step
-    dual = ops.minimum(
-        ops.maximum(problem.operator.analyze(force), -problem.threshold), problem.threshold
-    )
+    dual = problem.clip(problem.operator.analyze(force))
     if problem.mask is not None:
         force += (problem.x - problem.operator.synthesize(codes)) * (1 - problem.mask)
     return codes + dual, force

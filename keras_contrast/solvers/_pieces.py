@@ -15,7 +15,7 @@ _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
 # The squared relative imbalance allowed for each unit of tolerance. Among few codes, a single
 # slow direction can hide from the extrapolation; they are also cheap to iterate, so get less.
-_MOST_IMBALANCE, _LEAST_IMBALANCE, _MANY_CODES = 6.0, 0.02, 2**15
+_MOST_IMBALANCE, _LEAST_IMBALANCE, _MANY_CODES = 6.0, 0.0005, 2**15
 
 
 def _tensor(values: Array | float | None) -> Tensor:
@@ -89,9 +89,9 @@ class PieceSolver:
         rounded = max(2 ** (count - 1).bit_length(), 32 if x.ndim == 2 else 1)
         rows = np.arange(min(rounded, self.size)) % count
         axes = tuple(range(1, x.ndim))
-        scale = np.abs(x[rows]).max(axes, keepdims=True).astype("float64")
+        scale = np.abs(x[rows]).max(axes, keepdims=True)
         scale[scale == 0] = 1
-        unit_x = (x[rows] / scale).astype("float32")
+        unit_x, scale = x[rows] / scale, scale.astype("float64")
         problem = _iterations.Problem(
             self.operator,
             # NumPy's threads would compete with the backend's for this product.
@@ -102,20 +102,23 @@ class PieceSolver:
             _tensor(self.barrier),
             _tensor(1 / max(self.largest, 1)),
         )
-        codes = np.zeros((len(rows), *self.code_shape), "float32")
+        codes = ops.zeros((len(rows), *self.code_shape), "float32")
         if start is not None:
-            codes[(slice(None), *self.valid)] = start[rows] * self.lengths / scale
-        problem, state = self._start(problem, _tensor(codes), warm=start is not None)
+            padded = np.zeros(codes.shape, "float32")
+            padded[(slice(None), *self.valid)] = start[rows] * self.lengths / scale
+            codes = _tensor(padded)
+        problem, state = self._start(problem, codes, warm=start is not None)
 
         advance = getattr(_iterations, self.method)
         # What float32 cannot resolve counts as solved.
         floor = 1e-11 * np.square(unit_x).sum(axes) + 1e-30
         share = min(count * math.prod(self.code_shape) / _MANY_CODES, 1)
-        allowed = max(_MOST_IMBALANCE * share, _LEAST_IMBALANCE) * tolerance
+        allowed = max(_MOST_IMBALANCE * share**2, _LEAST_IMBALANCE) * tolerance
         history: list[Array] = []
         iterations, converged = 0, False
         while iterations < limit and not converged:
-            steps = min(_ITERATIONS_PER_ROUND, limit - iterations)
+            # The first objective says little about the last ones, so it is not worth measuring.
+            steps = min(_ITERATIONS_PER_ROUND * (1 if history else 2), limit - iterations)
             state, codes, objective = advance(problem, state, ops.convert_to_tensor(steps, "int32"))
             iterations += steps
             history.append(ops.convert_to_numpy(objective))
@@ -125,5 +128,6 @@ class PieceSolver:
                 converged = violation.sum() <= allowed * force.sum() + floor.sum()
 
         codes = ops.convert_to_numpy(codes)[(slice(count), *self.valid)]
-        codes = codes * scale[:count].astype("float32") / self.lengths.astype("float32")
+        codes = codes * scale[:count].astype("float32")
+        codes *= (1 / self.lengths).astype("float32")
         return codes, history[-1][:count] * scale.ravel()[:count] ** 2, iterations, bool(converged)

@@ -31,7 +31,9 @@ def assert_optimal(result, x, atoms, l1, tolerance, mask=None):
 def test_tolerance_bounds_the_excess(method, tolerance, masked):
     mask = normal(*X.shape, seed=3) > -0.5 if masked else None
     x = np.where(mask, X, np.nan) if masked else X
-    result = sparse_code(x, ATOMS, 0.7, method=method, tolerance=tolerance, mask=mask)
+    result = sparse_code(
+        x, ATOMS, 0.7, method=method, tolerance=tolerance, mask=mask, max_iterations=5000
+    )
     assert_optimal(result, X, ATOMS, 0.7, tolerance, mask)
 
 
@@ -56,8 +58,7 @@ def test_any_penalty_at_any_scale(seed, log_l1, log_scale):
     scale, l1 = 10**log_scale, 10**log_l1
     result = sparse_code(x * scale, atoms, l1 * scale, max_iterations=5000)
     result = result._replace(codes=result.codes / scale, objective=result.objective / scale**2)
-    # Coherent atoms under a small penalty leave valleys too flat for the estimate to be sharp.
-    assert_optimal(result, x, atoms, l1, 1e-3)
+    assert_optimal(result, x, atoms, l1, 1e-4)
 
 
 @every_method
