@@ -18,7 +18,7 @@ from keras_contrast import layers, models
 WIDTH, ORIENTATIONS, WINDOW = 3072, 8, 4
 PATCHES_PER_FILTER, SAMPLE = 30, 1000
 # Relative to the mean squared length of the centred features; without validation, the first.
-RIDGES = (0.5, 0.15, 1.5, 5.0)
+RIDGES = (0.3, 0.03, 0.1, 1.0)
 
 
 def linear_encoder(kernel: np.ndarray) -> layers.LISTAEncoder:
@@ -93,8 +93,8 @@ def ridge_fits(features: np.ndarray, targets: np.ndarray) -> Iterator[list[np.nd
 
 
 def train(split: splits.Split, *, width: int, seed: int) -> models.Recognizer:
+    # No mirrored copies: the objects of a class face one way, which the classifier relies on.
     x, y = split.train
-    x, y = np.concatenate([x, x[:, :, ::-1]]), np.concatenate([y, y])
     preprocessing, first = layers.GrayContrastNorm(), edge_stage()
     maps = outputs([preprocessing, first], x)
     second = cluster_stage(maps[:SAMPLE], width, seed)
