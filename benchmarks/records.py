@@ -70,3 +70,12 @@ def recorded(path: Path, settings: Record, run: Callable[[], Record]) -> Record:
     draft.replace(path)
     print(f"{path.stem}: {seconds} s", flush=True)
     return json.loads(path.read_bytes())["scores"]
+
+
+def load(pattern: str) -> list[Record]:
+    return [json.loads(path.read_bytes()) for path in sorted(RESULTS.glob(f"{pattern}.json"))]
+
+
+def scores(name: str) -> Record:
+    (record,) = load(name)
+    return record["scores"]

@@ -1,14 +1,14 @@
 """Rewrite the docs' tables from the records, between `<!-- table: NAME -->` and `<!-- end -->`."""
 
-import json
 import re
 import statistics
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import recognition_report
+from records import load, scores
+
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "benchmarks" / "results"
 Rows = Iterator[list[object]]
 NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
 # J and error on the training set, from the captions of Figures 1 and 4.
@@ -22,15 +22,6 @@ PAPER = {
     "squared_threshold": (0.199, 0.220),
     "learned": (0.186, 0.203),
 }
-
-
-def load(pattern: str) -> list[dict]:
-    return [json.loads(path.read_bytes()) for path in sorted(RESULTS.glob(f"{pattern}.json"))]
-
-
-def scores(name: str) -> dict:
-    (record,) = load(name)
-    return record["scores"]
 
 
 def networks() -> Rows:
@@ -217,39 +208,10 @@ def reuse() -> Rows:
         yield [title, f"{scores(f'contrastive/reuse-{name}')['test_accuracy']:.1%}"]
 
 
-def one_pass() -> Rows:
-    yield ["Encoder", "Test accuracy"]
-    for name in ("lista", "tanh"):
-        yield [name, f"{scores(f'recognition/one-pass-{name}')['test']:.1f}%"]
-
-
-def recognition() -> Rows:
-    sys.path.insert(0, str(ROOT / "examples"))
-    from paper_tables import TABLES
-
-    yield ["Table", "Row", "Encoder", "Pooling", "Protocol", "Paper, %", "Ours, %", "Epochs"]
-    for table, rows in TABLES.items():
-        for number, row in enumerate(rows, 1):
-            runs = load(f"recognition/table-{table}-row-{number}-seed-*")
-            ours = ", ".join(f"{run['scores']['test']:.1f}" for run in runs) or "not measured"
-            pooling = row.pooling + ("" if row.normalize else ", no normalisation")
-            epochs = runs[0]["settings"]["epochs"] if runs else ""
-            yield [
-                table,
-                number,
-                row.encoder,
-                pooling,
-                row.protocol,
-                f"{row.paper:.1f}",
-                ours,
-                epochs,
-            ]
-
-
 def markdown(match: re.Match[str]) -> str:
     head, *body = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in globals()[match[1]]()
+        for row in (globals() | vars(recognition_report))[match[1]]()
     )
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body)]
     return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])

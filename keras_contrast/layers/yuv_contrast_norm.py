@@ -10,15 +10,13 @@ from keras_contrast._ops.precision import constant_like, widen
 from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.data._pixels import LUMA
 from keras_contrast.layers._bases import ImageLayer
 from keras_contrast.layers._weights import add_constant_weight
 from keras_contrast.layers.local_contrast_norm import checked_floor
 
 # ITU-R BT.601: U and V are scaled differences of blue and red from the luminance.
-_LUMINANCE = np.array([0.299, 0.587, 0.114])
-_RGB_TO_YUV = np.stack(
-    [_LUMINANCE, 0.492 * (np.eye(3)[2] - _LUMINANCE), 0.877 * (np.eye(3)[0] - _LUMINANCE)], 1
-)
+_RGB_TO_YUV = np.stack([LUMA, 0.492 * (np.eye(3)[2] - LUMA), 0.877 * (np.eye(3)[0] - LUMA)], 1)
 
 
 @serializable

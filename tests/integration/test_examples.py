@@ -3,6 +3,7 @@ import re
 import runpy
 import sys
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -78,6 +79,8 @@ def test_earlier_results_are_kept(example):
         ("drop_in_classifier --size 4", r"kernel_size=\(7, 7\)"),
         ("dpsd --l1 -1", "l1=-1"),
         ("cifar10 --row 12", "has 11 rows"),
+        ("cifar10 --recipe best --row 2", "--row does not apply"),
+        ("caltech101 --recipe best --epochs 2", "--epochs does not apply"),
     ],
 )
 def test_a_mistake_ends_with_one_line(example, command, message):
@@ -102,6 +105,36 @@ def test_every_row_of_the_tables_runs(example, pictures, table, row, monkeypatch
     folder = example(*command, "--row", row, "--epochs", 1, "--patches", 8)
     assert 0 <= json.loads((folder / "result.json").read_text())["accuracy"] <= 100
     assert list(folder.glob("stage-1*.png"))
+
+
+@pytest.mark.parametrize("name", ["cifar10", "caltech101"])
+def test_the_best_recipes_learn_and_save_a_model_for_raw_pixels(example, name, monkeypatch):
+    monkeypatch.setattr(_backend, "should_add_xla", lambda model: False)
+    if name == "cifar10":
+        x, y, _ = data.sample_textures(32, per_class=32)
+        np.savez("tiny.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+        options = "--epochs 25"
+    else:
+        x, y, _ = data.sample_textures(128, per_class=7)
+        np.savez("tiny.npz", x_train=x, y_train=y)
+        options = "--per-class 3"
+    folder = example(f"{name} --recipe best --data tiny.npz --width 16 {options}")
+    assert json.loads((folder / "result.json").read_text())["accuracy"] > 60
+    raw = x.repeat(3, -1) if name == "cifar10" else x
+    model = keras.saving.load_model(folder / "model.keras")
+    assert (model.predict_on_batch(raw).argmax(1) == y).mean() > 0.6
+
+
+def test_caltech_validation_images_are_in_no_split(example):
+    x, y, _ = data.sample_textures(16, per_class=10)
+    np.savez("tiny.npz", x_train=x, y_train=y)
+    load = runpy.run_path(str(EXAMPLES / "splits.py"))["caltech101"]
+    first, second = (load("tiny.npz", 4, seed) for seed in (0, 1))
+    assert np.array_equal(first.validation[0], second.validation[0])
+    assert not np.array_equal(first.train[0], second.train[0])
+    parts = (second.train, second.validation, second.test)
+    assert [len(labels) for _, labels in parts] == [12, 6, 12]
+    assert len({image.tobytes() for images, _ in parts for image in images}) == 30
 
 
 def test_two_workers_end_with_the_same_dictionary(tmp_path):

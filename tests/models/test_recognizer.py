@@ -19,20 +19,37 @@ def small(**options):
 
 @pytest.mark.parametrize("encoder", [layers.LISTAEncoder, layers.TanhEncoder])
 @pytest.mark.parametrize(("pool", "pool_first"), [(layers.MaxPool, True), (layers.AvgPool, False)])
-def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first):
+@pytest.mark.parametrize("rectifier", ["abs", "relu"])
+def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first, rectifier):
     x, upstream = normal(2, 13, 10, 2), normal(2, 5, 3, 4, seed=1)
     parts = [encoder(4, 3), layers.LocalContrastNorm(3), pool(3, 2)]
-    stage = models.Stage(parts[0], parts[2], normalization=parts[1], pool_first=pool_first)
-    perturb(stage, x.shape)
-    plain = keras.Sequential(
-        [parts[0], layers.AbsRectifier(), *parts[1:][:: -1 if pool_first else 1]]
+    stage = models.Stage(
+        parts[0], parts[2], normalization=parts[1], pool_first=pool_first, rectifier=rectifier
     )
+    perturb(stage, x.shape)
+    plain = keras.Sequential([parts[0], stage.rectifier, *parts[1:][:: -1 if pool_first else 1]])
     (y, slopes), (expected, expected_slopes) = (
         gradients(layer, x, upstream, XLA_MODES[-1]) for layer in (stage, plain)
     )
     assert_allclose(y, expected, atol=1e-4)
     for slope, expected_slope in zip(slopes, expected_slopes, strict=True):
         assert_allclose(slope, expected_slope, 1e-3, 1e-3)
+
+
+def test_dropout_is_independent_between_any_two_samples():
+    dropout, ones = small(dropout=0.3).dropout, np.ones((6, 40_000), "float32")
+    y = array(dropout(ones, training=True))
+    assert_allclose(np.unique(y), [0, 1 / 0.7], 1e-6)
+    assert_allclose(y.mean(1), 1, atol=0.02)
+    later = array(dropout(ones, training=True))
+    assert_allclose(np.corrcoef(np.concatenate([y, later])), np.eye(12), atol=0.025)
+    assert_allclose(array(dropout(ones)), ones)
+
+
+def test_augmentation_is_off_outside_training():
+    model, x = small(preprocessing=keras.layers.RandomFlip(seed=0)), normal(8, 12, 12, 1)
+    assert_allclose(array(model(x)), array(model(x, training=False)))
+    assert not np.allclose(array(model(x)), array(model(x, training=True)))
 
 
 def test_the_state_penalty_is_on_the_stages_output():

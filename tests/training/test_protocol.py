@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import log_softmax
 from support import array, tensorflow_only
 
 from keras_contrast import data, layers, models
@@ -86,6 +87,24 @@ def test_the_classifier_is_regularised():
         fit_protocol(model := network(), X, Y, "RR", **options)
         sizes.append(np.square(array(model.classifier.kernel)).sum())
     assert sizes[1] < sizes[0] / 3
+
+
+def test_smoothed_labels_give_the_smoothed_crossentropy():
+    model = network()
+    logits = array(model(X)).astype("float64")
+    expected = -((0.4 * np.eye(3)[Y] + 0.2) * log_softmax(logits, 1)).sum(1).mean()
+    still = {"learning_rate": 1e-12, "classifier_l1": 0, "classifier_l2": 0}
+    history = fit_protocol(model, X, Y, "RR", label_smoothing=0.6, **QUICK | still)
+    assert history["supervised"]["loss"][0] == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize("protocol", ["UR", "UcR"])
+def test_pretraining_does_not_depend_on_the_scale_of_the_input(protocol):
+    codes = []
+    for x in (X, 64 * X):
+        fit_protocol(model := network(), x, Y, protocol, **QUICK)
+        codes.append(array(model.stages[0].encoder(x)))
+    assert_allclose(*codes, atol=1e-3 * np.abs(codes[0]).max())
 
 
 @tensorflow_only

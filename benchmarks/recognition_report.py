@@ -1,0 +1,118 @@
+"""The docs' tables of recognition results, for `report.py`."""
+
+import math
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from records import load, scores
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+from paper_tables import TABLES
+
+Rows = Iterator[list[object]]
+DATA = {1: "Caltech-101", 2: "CIFAR-10", 3: "Caltech-101"}
+# The table, the row with the ingredient and the row without.
+CLAIMS = [
+    ("The label term helps", 2, 11, 8),
+    ("The label term helps", 1, 9, 6),
+    ("The state penalty helps", 2, 4, 2),
+    ("The state penalty helps", 1, 2, 1),
+    ("Convolutional pre-training helps", 2, 11, 9),
+    ("Pre-training helps", 2, 11, 3),
+    ("Fine-tuning helps", 1, 10, 9),
+    ("The pyramid helps", 1, 11, 10),
+    ("Max pooling beats average", 2, 11, 10),
+    ("LISTA against tanh: it matters little", 2, 3, 2),
+    ("Normalisation helps", 3, 1, 2),
+]
+
+
+def _runs(table: int, row: int, seed: int | str = "*") -> list[dict]:
+    return load(f"recognition/table-{table}-row-{row}-seed-{seed}")
+
+
+def _summary(runs: list[dict], key: str) -> str:
+    values = [run["scores"][key] for run in runs if key in run["scores"]]
+    if len(values) < 2:
+        return f"{values[0]:.1f}" if values else ""
+    return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f} ({len(values)} runs)"
+
+
+def _minutes(runs: list[dict]) -> str:
+    return f"{runs[0]['cpu_seconds'] / 60:.0f}" if runs else ""
+
+
+def _deviation(table: int) -> float:
+    """Between the runs of the data set's most repeated row."""
+    table = 2 if table == 2 else 1
+    runs = max((_runs(table, row) for row in range(1, len(TABLES[table]) + 1)), key=len)
+    return statistics.stdev(run["scores"]["test"] for run in runs)
+
+
+def _paper_table(table: int) -> Rows:
+    validation = [] if table == 2 else ["Validation, seed 0"]
+    yield ["Row", "Encoder", "Pooling", "Protocol", "Paper", "Ours", *validation, "Core-minutes"]
+    for number, row in enumerate(TABLES[table], 1):
+        runs = _runs(table, number)
+        yield [
+            number,
+            row.encoder,
+            row.pooling + ("" if row.normalize else ", no normalisation"),
+            row.protocol,
+            f"{row.paper:.1f}",
+            _summary(runs, "test") or "not measured",
+            *(_summary(runs[:1], "validation") for _ in validation),
+            _minutes(runs),
+        ]
+
+
+def table_1() -> Rows:
+    return _paper_table(1)
+
+
+def table_2() -> Rows:
+    return _paper_table(2)
+
+
+def table_3() -> Rows:
+    return _paper_table(3)
+
+
+def claims() -> Rows:
+    yield ["Claim", "Data", "Rows", "Paper's gain", "Ours", "Noise"]
+    for claim, table, *numbers in CLAIMS:
+        first, second = (TABLES[table][number - 1].paper for number in numbers)
+        ours = [run["scores"]["test"] for number in numbers for run in _runs(table, number, 0)]
+        yield [
+            claim,
+            DATA[table],
+            "Table {}: {} − {}".format(table, *numbers),
+            f"{first - second:+.1f}",
+            f"{ours[0] - ours[1]:+.1f}" if len(ours) == 2 else "not measured",
+            f"{math.sqrt(2) * _deviation(table):.1f}",
+        ]
+
+
+def lambda_search() -> Rows:
+    found = {
+        1: scores("recognition/lambda-table-1-row-2"),
+        2: scores("recognition/lambda-table-2-row-4"),
+    }
+    yield ["λ_L1", *(f"{value:g}" for value in found[1]["values"])]
+    for table, search in found.items():
+        yield [DATA[table], *(f"{value:.1f}" for value in search["validation"])]
+
+
+def best() -> Rows:
+    yield ["Data", "Target", "Ours", "Core-minutes"]
+    for name, title, target in (("cifar10", "CIFAR-10", 84), ("caltech101", "Caltech-101", 74)):
+        runs = load(f"recognition/best-{name}-seed-*")
+        yield [title, target, _summary(runs, "test"), _minutes(runs)]
+
+
+def one_pass() -> Rows:
+    yield ["Encoder", "Test accuracy"]
+    for name in ("lista", "tanh"):
+        yield [name, f"{scores(f'recognition/one-pass-{name}')['test']:.1f}%"]
