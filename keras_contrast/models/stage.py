@@ -102,9 +102,11 @@ class Stage(keras.layers.Layer):
 
     def _is_increasing(self) -> bool:
         """Whether the rectified activation never falls as the encoder's drive rises."""
-        return type(self.encoder) is LISTAEncoder and (
-            type(self.rectifier) is keras.layers.Activation
-            and self.rectifier.activation is keras.activations.relu
+        rectifier: Any = self.rectifier
+        return (
+            type(self.encoder) is LISTAEncoder
+            and type(rectifier) is keras.layers.Activation
+            and rectifier.activation is keras.activations.relu
         )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
