@@ -86,6 +86,9 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
         tables.TABLES[args.table][number - 1],
     )
     budget = tables.budget(args.table, row, args.epochs, args.patches)
+    if args.epochs:
+        # Kept apart from the rows that share the table's budget.
+        name = f"epochs-{args.epochs}-{name}"
     lambda_l1 = choose_lambda(number, split, args) if "L1" in row.protocol else 0.0
 
     def run() -> records.Record:
@@ -94,6 +97,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
             model, row, split.train, budget, checkpoint_dir=args.work / name, verbose=2
         )
         model.save(args.work / f"{name}.keras")
+        tables.draw_filters(model, args.work / name)
         return splits.scores(model, split) | {"logs": logs}
 
     settings = row._asdict() | budget.settings() | {"seed": seed, "lambda_l1": lambda_l1}
