@@ -5,6 +5,7 @@ import argparse
 import common
 import keras
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 import keras_contrast as kc
 
@@ -18,10 +19,19 @@ def pictures(source: str | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return kc.data.letterbox(images)[order], labels[order]
 
 
+def likeness(original: np.ndarray, recovered: np.ndarray) -> float:
+    """The correlation of local contrast, since rectified features lose each edge's polarity."""
+    contrasts = (gaussian_filter(np.abs(image[..., 0]), 1.0) for image in (original, recovered))
+    return np.corrcoef([contrast.ravel() for contrast in contrasts])[0, 1]
+
+
 def main(args: argparse.Namespace) -> None:
     x, y = pictures(args.data, args.seed)
     x = keras.ops.convert_to_numpy(kc.layers.GrayContrastNorm()(x))
-    originals, n = x[: args.images], args.images
+    # One picture of each class comes first, to be recovered.
+    order = np.argsort(~np.isin(np.arange(len(y)), np.unique(y, return_index=True)[1]), stable=True)
+    x, y, n = x[order], y[order], args.images
+    originals = x[:n]
     rows, captions = {"Preprocessed": originals}, {}
     for name, normalize in (("With normalisation", True), ("Without", False)):
         model = kc.models.inversion_network(
@@ -32,12 +42,12 @@ def main(args: argparse.Namespace) -> None:
             model, x[n:], y[n:], args.protocol, epochs=1, batch_size=8, pretraining=settings
         )
         maps = model.feature_maps(originals)
-        rows[name] = kc.analysis.invert(model, maps, steps=args.steps, seed=args.seed, verbose=1)
-        pairs = zip(originals, rows[name], strict=True)
-        # Rectified features cannot tell an image from its negative.
-        likeness = [abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) for a, b in pairs]
-        captions[name] = [f"|r| = {value:.2f}" for value in likeness]
-        print(f"{name}: mean |correlation| with the input {np.mean(likeness):.3f}")
+        rows[name] = kc.analysis.invert(
+            model, maps, steps=args.steps, learning_rate=0.02, seed=args.seed, verbose=1
+        )
+        values = list(map(likeness, originals, rows[name]))
+        captions[name] = [f"r = {value:.2f}" for value in values]
+        print(f"{name}: local contrast correlates with the input's by {np.mean(values):.2f}")
     kc.plots.image_rows(rows, captions=captions).savefig(args.output / "inversion.png")
 
 
