@@ -17,7 +17,7 @@ def measure(name: str, data: str, work: Path, settings: records.Record) -> recor
         split = splits.cifar10(data)
         model = best_cifar10.train(split, checkpoint_dir=work, **settings)
     else:
-        split = splits.caltech101(data, 30, settings["seed"])
+        split = splits.caltech101(data, 30, settings["seed"], extend_edges=True)
         model = best_caltech101.train(split, **settings)
     work.mkdir(parents=True, exist_ok=True)
     model.save(work / "model.keras")

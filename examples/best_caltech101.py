@@ -1,7 +1,8 @@
 """Two stages for Caltech-101 that need no gradient descent, under a ridge classifier.
 
 Stage one pools the strongest edge orientations. Stage two has thousands of clustered filters,
-which compete through a softmax, and a pyramid of maxima.
+which compete through a softmax, and a pyramid of maxima. The input is a 151×151 grey image whose
+margins repeat its edges.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import splits
 import keras_contrast as kc
 from keras_contrast import layers, models
 
-WIDTH, ORIENTATIONS, WINDOW = 3072, 8, 4
+WIDTH, ORIENTATIONS, WINDOW = 3072, 12, 4
 PATCHES_PER_FILTER, SAMPLE = 30, 1000
 # Relative to the mean squared length of the centred features; without validation, the first.
 RIDGES = (0.3, 0.03, 0.1, 1.0)
@@ -29,23 +30,19 @@ def linear_encoder(kernel: np.ndarray) -> layers.LISTAEncoder:
 
 
 def edge_stage() -> models.Stage:
-    angles = np.arange(ORIENTATIONS) * np.pi / ORIENTATIONS
+    angles = np.arange(ORIENTATIONS) * 2 * np.pi / ORIENTATIONS
     down, across = np.mgrid[-1:2, -1:2][..., None, None]
-    kernel = np.exp(-(down**2 + across**2) / 0.9) * (
-        down * np.sin(angles) + across * np.cos(angles)
-    )
-    # These responses stay far below the floor, so the normalisation only subtracts their mean.
-    above_average = [
-        layers.AbsRectifier(),
-        layers.LocalContrastNorm(1, floor=1.0),
-        keras.layers.ReLU(),
-    ]
+    slopes = down * np.sin(angles) + across * np.cos(angles)
+    # Responses this small stay below the floor, so the normalisation only subtracts their mean.
+    kernel = 0.038 * np.exp(-(down**2 + across**2) / 0.9) * slopes
+    relu = keras.layers.ReLU
+    above_average = [relu(), layers.LocalContrastNorm(1, floor=1.0), relu()]
     compression = [
         keras.layers.Activation(keras.ops.sqrt),
         layers.LocalContrastNorm(5, floor=0.015),
     ]
     return models.Stage(
-        linear_encoder(0.055 * kernel),
+        linear_encoder(kernel),
         layers.AvgPool(4, 3),
         rectifier=keras.Sequential(above_average),
         normalization=keras.Sequential(compression),
@@ -95,7 +92,8 @@ def ridge_fits(features: np.ndarray, targets: np.ndarray) -> Iterator[list[np.nd
 def train(split: splits.Split, *, width: int, seed: int) -> models.Recognizer:
     # No mirrored copies: the objects of a class face one way, which the classifier relies on.
     x, y = split.train
-    preprocessing, first = layers.GrayContrastNorm(), edge_stage()
+    preprocessing = keras.layers.LayerNormalization((1, 2, 3), 1e-6, center=False, scale=False)
+    first = edge_stage()
     maps = outputs([preprocessing, first], x)
     second = cluster_stage(maps[:SAMPLE], width, seed)
     model = models.Recognizer([first, second], split.classes, preprocessing=preprocessing)

@@ -14,7 +14,7 @@ def main(args: argparse.Namespace) -> None:
     width = args.width or best_caltech101.WIDTH
     recognition_cli.run(
         args.table,
-        lambda: splits.caltech101(args.data, args.per_class, args.seed),
+        lambda: splits.caltech101(args.data, args.per_class, args.seed, args.recipe == "best"),
         lambda split, _: best_caltech101.train(split, width=width, seed=args.seed),
         args,
     )

@@ -27,7 +27,14 @@ def cifar10(source: str) -> Split:
     return Split(train[:2], test[:2], len(train.class_names))
 
 
-def caltech101(source: str, per_class: int, seed: int) -> Split:
+def _extend_edges(square: np.ndarray) -> np.ndarray:
+    """Fill the margins that `letterbox` leaves with the nearest pixels of the picture."""
+    rows, columns = (np.flatnonzero((square >= 0).any(axes)) for axes in ((1, 2), (0, 2)))
+    places = np.arange(len(square))
+    return square[np.ix_(places.clip(rows[0], rows[-1]), places.clip(columns[0], columns[-1]))]
+
+
+def caltech101(source: str, per_class: int, seed: int, extend_edges: bool = False) -> Split:
     """Up to a third of each class's spare images are for validation, the same for every seed."""
     images, y, names = kc.data.load_labelled(source, split="all", grey=True)
     x, random, reserved = (
@@ -35,6 +42,8 @@ def caltech101(source: str, per_class: int, seed: int) -> Split:
         np.random.default_rng(0),
         np.zeros(len(y), bool),
     )
+    if extend_edges:
+        x = np.stack([_extend_edges(square) for square in x])
     for label in range(len(names)):
         members = random.permutation(np.flatnonzero(y == label))
         count = np.clip((len(members) - per_class) // 3, 0, MOST_VALIDATION_PER_CLASS)

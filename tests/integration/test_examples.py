@@ -120,7 +120,7 @@ def test_the_best_recipes_learn_and_save_a_model_for_raw_pixels(example, name, m
         options = "--per-class 3"
     folder = example(f"{name} --recipe best --data tiny.npz --width 16 {options}")
     assert json.loads((folder / "result.json").read_text())["accuracy"] > 60
-    raw = x.repeat(3, -1) if name == "cifar10" else x
+    raw = x.repeat(3, -1) if name == "cifar10" else data.letterbox(x)
     model = keras.saving.load_model(folder / "model.keras")
     assert (model.predict_on_batch(raw).argmax(1) == y).mean() > 0.6
 
