@@ -3,6 +3,7 @@
 They minimise ‖mask · (x − Dz)‖² + 2 Σ penalty · |z|, with atoms of unit length.
 """
 
+import math
 from typing import NamedTuple
 
 from keras import ops
@@ -27,10 +28,6 @@ class Problem(NamedTuple):
     # A huge penalty on the codes that must stay zero.
     barrier: Tensor
     step: Tensor
-
-    @property
-    def penalty(self) -> Tensor:
-        return self.sample_penalty * self.atom_penalty
 
     @property
     def threshold(self) -> Tensor:
@@ -133,8 +130,10 @@ def admm_state(problem: Problem, codes: Tensor) -> State:
 def imbalance(problem: Problem, codes: Tensor) -> tuple[Tensor, Tensor]:
     """The squared violation of the optimality conditions, and the squared penalties in play."""
     pull = problem.operator.analyze(problem.residual(codes))
-    idle = soft_threshold(pull, problem.penalty + problem.barrier)
-    violation = ops.where(codes == 0, idle, pull - problem.penalty * ops.sign(codes))
-    return per_sample(ops.square(violation)), per_sample(
-        ops.square(problem.penalty * ops.sign(codes))
+    # An active code must feel its whole penalty, and an idle one no more than that.
+    limits = problem._replace(step=1.0)
+    violation = pull - limits.clip(ops.where(codes == 0, pull, codes * math.inf))
+    active = per_sample(ops.square(ops.sign(codes) * problem.atom_penalty))
+    return per_sample(ops.square(violation)), ops.square(
+        per_sample(problem.sample_penalty) * ops.sqrt(active)
     )
