@@ -9,7 +9,7 @@ from keras_contrast._types import Array, Tensor
 from keras_contrast.solvers import _iterations, _stopping
 from keras_contrast.solvers._operators import Convolution, Matrix, spectral_gram
 
-_CODES_PER_PIECE = 2**19
+_CODES_PER_PIECE = 2**20
 _ITERATIONS_PER_ROUND = 5
 _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
@@ -89,9 +89,10 @@ class PieceSolver:
         rounded = max(2 ** (count - 1).bit_length(), 32 if x.ndim == 2 else 1)
         rows = np.arange(min(rounded, self.size)) % count
         axes = tuple(range(1, x.ndim))
-        scale = np.abs(x[rows]).max(axes, keepdims=True)
+        x = x[rows]
+        scale = np.abs(x).max(axes, keepdims=True)
         scale[scale == 0] = 1
-        unit_x, scale = x[rows] / scale, scale.astype("float64")
+        unit_x, scale = x / scale, scale.astype("float64")
         problem = _iterations.Problem(
             self.operator,
             # NumPy's threads would compete with the backend's for this product.

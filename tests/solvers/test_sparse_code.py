@@ -104,7 +104,7 @@ def test_reports_when_it_gives_up():
 
 
 def test_pieces_join_up():
-    x = normal(2500, 8)
+    x = normal(5000, 8)
     codes = sparse_code(x, np.eye(256, 8), 1.0, tolerance=1e-6).codes
     assert_allclose(codes[:, :8], np.sign(x) * np.maximum(np.abs(x) - 0.5, 0), atol=2e-3)
 
