@@ -5,6 +5,7 @@ which compete through a softmax, and a pyramid of maxima. The input is a 151×15
 margins repeat its edges.
 """
 
+import functools
 from collections.abc import Iterator
 
 import keras
@@ -98,18 +99,16 @@ def train(split: splits.Split, *, width: int, seed: int) -> models.Recognizer:
     second = cluster_stage(maps[:SAMPLE], width, seed)
     model = models.Recognizer([first, second], split.classes, preprocessing=preprocessing)
     model.build((None, *x.shape[1:]))
-    fits = ridge_fits(
-        outputs([second, model.rescale], maps), np.eye(split.classes, dtype="float32")[y]
-    )
-    best = next(fits)
+    targets = np.eye(split.classes, dtype="float32")[y]
+    fits = ridge_fits(outputs([second, model.rescale], maps), targets)
     if split.validation:
-        features = outputs([preprocessing, first, second, model.rescale], split.validation[0])
-        best = max(
-            [best, *fits],
-            key=lambda fit: kc.data.mean_per_class_accuracy(
-                split.validation[1], features @ fit[0] + fit[1]
-            ),
+        images, labels = split.validation
+        features = outputs([preprocessing, first, second, model.rescale], images)
+        accuracy = functools.partial(kc.data.mean_per_class_accuracy, labels)
+        model.classifier.set_weights(
+            max(fits, key=lambda fit: accuracy(features @ fit[0] + fit[1]))
         )
-    model.classifier.set_weights(best)
+    else:
+        model.classifier.set_weights(next(fits))
     model.compile("adam")
     return model
