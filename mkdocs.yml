@@ -31,7 +31,8 @@ nav:
       - Tuning: guides/tuning.md
       - Your own data: guides/data.md
       - Saving, export and devices: guides/deployment.md
-  - Results: results.md
+  - Contrastive results: results.md
+  - Recognition results: recognition.md
   - Performance: performance.md
   - Departures from the papers: departures.md
   - API reference:
