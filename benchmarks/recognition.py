@@ -52,9 +52,9 @@ def one_pass(split: splits.Split, encoder: str) -> records.Record:
 def search_lambda(
     table: int, row: tables.Row, split: splits.Split, budget: tables.Budget, directory: Path
 ) -> records.Record:
-    x, y = split.train
-    validation = split.validation or (x[-CIFAR_VALIDATION:], y[-CIFAR_VALIDATION:])
-    if not split.validation:
+    (x, y), validation = split.train, split.validation
+    if not validation:
+        validation = x[-CIFAR_VALIDATION:], y[-CIFAR_VALIDATION:]
         x, y = x[:-CIFAR_VALIDATION], y[:-CIFAR_VALIDATION]
     chosen, _ = kc.data.split_per_class(y, SEARCH_IMAGES[table] // split.classes)
     hypermodel = ProtocolHyperModel(
@@ -81,10 +81,8 @@ def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) ->
 
 
 def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespace) -> None:
-    name, row = (
-        f"table-{args.table}-row-{number}-seed-{seed}",
-        tables.TABLES[args.table][number - 1],
-    )
+    name = f"table-{args.table}-row-{number}-seed-{seed}"
+    row = tables.TABLES[args.table][number - 1]
     budget = tables.budget(args.table, row, args.epochs, args.patches)
     if args.epochs:
         # Kept apart from the rows that share the table's budget.

@@ -2,14 +2,13 @@
 
 import re
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
 
 import recognition_report
+from recognition_report import Rows
 from records import load, scores
 
 ROOT = Path(__file__).parents[1]
-Rows = Iterator[list[object]]
 NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
 # J and error on the training set, from the captions of Figures 1 and 4.
 PAPER = {

@@ -37,13 +37,10 @@ def _extend_edges(square: np.ndarray) -> np.ndarray:
 def caltech101(source: str, per_class: int, seed: int, extend_edges: bool = False) -> Split:
     """Up to a third of each class's spare images are for validation, the same for every seed."""
     images, y, names = kc.data.load_labelled(source, split="all", grey=True)
-    x, random, reserved = (
-        kc.data.letterbox(images),
-        np.random.default_rng(0),
-        np.zeros(len(y), bool),
-    )
+    x = kc.data.letterbox(images)
     if extend_edges:
         x = np.stack([_extend_edges(square) for square in x])
+    random, reserved = np.random.default_rng(0), np.zeros(len(y), bool)
     for label in range(len(names)):
         members = random.permutation(np.flatnonzero(y == label))
         count = np.clip((len(members) - per_class) // 3, 0, MOST_VALIDATION_PER_CLASS)
