@@ -24,6 +24,7 @@ LAMBDAS = [0, 0.04, 0.4, 4]
 # A search trains on a part of the training images, for this many epochs.
 SEARCH_IMAGES, SEARCH_EPOCHS = {1: 1020, 2: 9600}, 2
 CIFAR_VALIDATION = 5000
+CHANGEABLE = {"epochs": int, "patches": int, "dropout": float}
 
 
 class ProtocolHyperModel(kc.tuning.RecognizerHyperModel):
@@ -71,7 +72,7 @@ def search_lambda(
 def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) -> float:
     """The best penalty above zero; the row with none is in the table already."""
     name, row = f"lambda-table-{args.table}-row-{number}", tables.TABLES[args.table][number - 1]
-    budget = tables.budget(args.table, row, SEARCH_EPOCHS, None)
+    budget = tables.budget(args.table, row, epochs=SEARCH_EPOCHS)
     found = records.recorded(
         args.results / "recognition" / name,
         budget.settings() | {"images": SEARCH_IMAGES[args.table]},
@@ -83,10 +84,10 @@ def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) ->
 def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespace) -> None:
     name = f"table-{args.table}-row-{number}-seed-{seed}"
     row = tables.TABLES[args.table][number - 1]
-    budget = tables.budget(args.table, row, args.epochs, args.patches)
-    if args.epochs:
-        # Kept apart from the rows that share the table's budget.
-        name = f"epochs-{args.epochs}-{name}"
+    changes = {key: value for key in CHANGEABLE if (value := getattr(args, key)) is not None}
+    budget = tables.budget(args.table, row, **changes)
+    # Runs with changes are kept apart from those that share the table's budget.
+    name = "".join(f"{key}-{value}-" for key, value in changes.items()) + name
     lambda_l1 = choose_lambda(number, split, args) if "L1" in row.protocol else 0.0
 
     def run() -> records.Record:
@@ -108,8 +109,8 @@ def main() -> None:
     parser.add_argument("data", help="CIFAR-10 for Table 2, Caltech-101 for the others")
     parser.add_argument("--rows", type=int, nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="also of the splits")
-    parser.add_argument("--epochs", type=int, help="default: the table's budget")
-    parser.add_argument("--patches", type=int, help="default: the table's budget")
+    for key, kind in CHANGEABLE.items():
+        parser.add_argument(f"--{key}", type=kind, help="default: the table's budget")
     args = parser.parse_args()
     for seed in args.seeds:
         if args.table == 2:

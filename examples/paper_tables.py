@@ -177,13 +177,12 @@ def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
             kc.plots.filter_sheet(sheet).savefig(folder / f"stage-{number}{suffix}.png")
 
 
-def budget(table: int, row: Row, epochs: int | None, patches: int | None) -> Budget:
-    shared = BUDGETS[table]
+def budget(table: int, row: Row, **changes: Any) -> Budget:
+    """The table's budget for `row`, with the `changes` that are not `None`."""
+    shared = BUDGETS[table]._replace(**{k: v for k, v in changes.items() if v is not None})
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1
     return shared._replace(
-        epochs=epochs or shared.epochs,
-        patches=patches or shared.patches,
         learning_rate=shared.learning_rate / slowing,
         weight_decay=shared.weight_decay * slowing,
     )

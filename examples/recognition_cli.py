@@ -23,6 +23,7 @@ def parser(description: str | None, data: str) -> argparse.ArgumentParser:
     paper.add_argument("--row", type=common.positive, help="of the table (default: the last)")
     paper.add_argument("--lambda-l1", type=float, default=0.4, help="for rows with a penalty")
     paper.add_argument("--patches", type=common.positive, help="to pre-train on")
+    paper.add_argument("--dropout", type=float, help="before the classifier")
     best = parser.add_argument_group("--recipe best")
     best.add_argument("--width", type=common.positive, help="filters in stage two")
     return parser
@@ -33,7 +34,9 @@ def _row_recipe(table: int, args: argparse.Namespace) -> tuple[Recipe, paper_tab
     if (args.row or 1) > len(rows):
         raise ValueError(f"Table {table} has {len(rows)} rows; got --row {args.row}.")
     row = rows[(args.row or 0) - 1]
-    budget = paper_tables.budget(table, row, args.epochs, args.patches)
+    budget = paper_tables.budget(
+        table, row, epochs=args.epochs, patches=args.patches, dropout=args.dropout
+    )
 
     def train(split: splits.Split, checkpoints: Path) -> kc.models.Recognizer:
         model = paper_tables.network(table, row, split, budget, args.seed, args.lambda_l1)
@@ -46,8 +49,8 @@ def _row_recipe(table: int, args: argparse.Namespace) -> tuple[Recipe, paper_tab
 def run(
     table: int, load: Callable[[], splits.Split], best: Recipe, args: argparse.Namespace
 ) -> None:
-    for flag in ("row", "patches") if args.recipe == "best" else ("width",):
-        if getattr(args, flag):
+    for flag in ("row", "patches", "dropout") if args.recipe == "best" else ("width",):
+        if getattr(args, flag) is not None:
             raise ValueError(f"--{flag} does not apply to --recipe {args.recipe}.")
     train, row = (best, None) if args.recipe == "best" else _row_recipe(table, args)
     split, checkpoints = load(), args.output / "checkpoints"
