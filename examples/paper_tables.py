@@ -69,38 +69,32 @@ class Budget(NamedTuple):
     pretraining_epochs: int = 3
     pretraining_l1: float = 2.0
     dropout: float = 0.5
-    # Further arguments: of each stage's `Pretraining`, of `fit_protocol`, and of a last
-    # `fit_protocol` for the classifier alone.
+    # With ridges the classifier is solved in closed form.
+    ridges: tuple[float, ...] | None = None
+    # Further arguments of each stage's `Pretraining`.
     stages: tuple[Options, Options] | None = None
-    supervised: Options | None = None
-    classifier: Options | None = None
 
     def settings(self) -> Options:
         return {key: value for key, value in self._asdict().items() if value is not None}
 
 
-# With 30 images a class, barely sparse codes and heavily smoothed labels generalise best.
-_LABEL_TERM = {"classifier_input": "magnitude", "max_iterations": 10}
+# With 30 images a class, barely sparse codes generalise best.
+_CALTECH_STAGE = {"discriminative_weight": 15, "max_iterations": 10}
 CALTECH_BUDGET = Budget(
     epochs=2,
     batch_size=12,
-    learning_rate=3e-3,
+    learning_rate=0.01,
     weight_decay=0.0,
     pretraining_epochs=2,
     pretraining_l1=0.7,
-    dropout=0.2,
-    stages=(
-        _LABEL_TERM | {"discriminative_weight": 10},
-        _LABEL_TERM | {"discriminative_weight": 100, "l1": 3.0},
-    ),
-    supervised={"label_smoothing": 0.8, "classifier_l2": 1e-6},
-    classifier={"epochs": 15, "batch_size": 102, "learning_rate": 0.01},
+    dropout=0.0,
+    ridges=(0.1, 0.4, 1.6),
+    stages=(_CALTECH_STAGE, _CALTECH_STAGE | {"l1": 3.0}),
 )
 BUDGETS = {
     1: CALTECH_BUDGET,
     2: Budget(epochs=5, batch_size=80, learning_rate=5e-3, weight_decay=0.15),
-    # Thirteen times the features need a smaller step.
-    3: CALTECH_BUDGET._replace(classifier={"epochs": 10, "batch_size": 102, "learning_rate": 4e-3}),
+    3: CALTECH_BUDGET,
 }
 
 
@@ -142,26 +136,21 @@ def train(
         "l1": budget.pretraining_l1,
     }
     stages = (budget.stages or ({}, {}))[: len(model.stages)]
-    options = {
-        "epochs": budget.epochs,
-        "batch_size": budget.batch_size,
-        "learning_rate": budget.learning_rate,
-        "weight_decay": budget.weight_decay,
-        "pretraining": [kc.training.Pretraining(**shared | own) for own in stages],
-        "checkpoint_dir": checkpoint_dir,
-        "seed": model.seed,
-        "verbose": verbose,
-    } | (budget.supervised or {})
-    # The network has its penalty already, and `L1` would replace one of zero.
-    protocol, alone = row.protocol.replace("L1", ""), options | (budget.classifier or {})
-    if "+" not in protocol:
-        return kc.training.fit_protocol(model, *data, protocol, **alone)
-    logs = kc.training.fit_protocol(model, *data, protocol, **options)
-    if budget.classifier:
-        alone["checkpoint_dir"] = checkpoint_dir and checkpoint_dir / "classifier"
-        last = kc.training.fit_protocol(model, *data, "R" * len(stages), **alone)
-        logs["classifier"] = last["supervised"]
-    return logs
+    return kc.training.fit_protocol(
+        model,
+        *data,
+        # The network has its penalty already, and `L1` would replace one of zero.
+        row.protocol.replace("L1", ""),
+        epochs=budget.epochs,
+        batch_size=budget.batch_size,
+        learning_rate=budget.learning_rate,
+        weight_decay=budget.weight_decay,
+        ridges=budget.ridges,
+        pretraining=[kc.training.Pretraining(**shared | own) for own in stages],
+        checkpoint_dir=checkpoint_dir,
+        seed=model.seed,
+        verbose=verbose,
+    )
 
 
 def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:

@@ -60,6 +60,11 @@ class Forwarder(keras.callbacks.Callback):
         self._callbacks.on_train_end(logs)
 
 
+def announce(message: str, verbose: int) -> None:
+    if verbose:
+        print(message, flush=True)
+
+
 def cosine_adam(learning_rate: float, steps: int, **kwargs: Any) -> keras.optimizers.Optimizer:
     warmup = steps // 20
     schedule = keras.optimizers.schedules.CosineDecay(

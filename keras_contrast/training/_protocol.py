@@ -1,10 +1,7 @@
-import contextlib
 import dataclasses
 import functools
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -14,20 +11,16 @@ from keras_contrast import _checks
 from keras_contrast._types import Array
 from keras_contrast.layers._encoder import Encoder
 from keras_contrast.models import Recognizer, Stage
-from keras_contrast.models._bases import FiniteLoss
-from keras_contrast.models._labels import label_crossentropy
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import LabelledData
 from keras_contrast.training._notation import StageProtocol, parse_protocol
-from keras_contrast.training._phases import (
-    Chain,
-    Forwarder,
-    cosine_adam,
-    remaining_epochs,
-    run_phase,
-)
+from keras_contrast.training._phases import Chain, announce
 from keras_contrast.training._pretraining import Pretraining, pretrain
+from keras_contrast.training._ridge import checked_ridges, solve_classifier
+from keras_contrast.training._supervised import Supervision, supervise
 
+# A solved classifier is sure of its own training images, which would leave no gradient.
+_SOFTENING = 0.3
 _PAPERS_LAMBDA_L1 = 0.4
 
 
@@ -54,18 +47,6 @@ def _set_penalties(model: Recognizer, plans: list[StageProtocol], lambda_l1: flo
             stage.lambda_l1 = _PAPERS_LAMBDA_L1
 
 
-@contextlib.contextmanager
-def _frozen(layers: Sequence[keras.layers.Layer]) -> Iterator[None]:
-    before = [(part, part.trainable) for layer in layers for part in layer._flatten_layers()]
-    for layer in layers:
-        layer.trainable = False
-    try:
-        yield
-    finally:
-        for part, trainable in before:
-            part.trainable = trainable
-
-
 def _maps(below: Chain, channels_first: bool, images: Array) -> Array:
     maps = below.predict_on_batch(images) if below.steps else images
     return np.moveaxis(maps, 1, 3) if channels_first else maps
@@ -85,6 +66,7 @@ def fit_protocol(
     classifier_l1: float = 1e-6,
     classifier_l2: float = 1e-4,
     label_smoothing: float = 0.0,
+    ridges: Sequence[float] | None = None,
     pretraining: Pretraining | Sequence[Pretraining] | None = None,
     validation_data: Any = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
@@ -117,6 +99,9 @@ def fit_protocol(
         classifier_l2: The L2 penalty on it.
         label_smoothing: The share of each label to spread over all classes. With few images
             of many classes, values well above 0.5 can be best.
+        ridges: With these, `fit_ridge_classifier` solves for the classifier, and its other two
+            penalties are unused. Stages marked `+` are then fine-tuned under that classifier,
+            held fixed, after which it is solved again. This is the best choice for few images.
         pretraining: A `Pretraining` for all stages, or one for each.
         validation_data: `(images, labels)` or a data set, scored after each supervised epoch.
         callbacks: They get the train and epoch events of supervised training.
@@ -127,6 +112,8 @@ def fit_protocol(
 
     Returns:
         The logs of each epoch, by phase: `"pretraining_1"`, `"pretraining_2"`, `"supervised"`.
+        With `ridges`, `"classifier"` has the leave-one-out accuracy, and if there is fine-tuning,
+        `"first_classifier"` has the one before it.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
@@ -144,19 +131,17 @@ def fit_protocol(
         raise _checks.invalid(
             "pretraining", pretraining, "one `Pretraining`, or one for each stage"
         )
-    settings = {
-        "protocol": plans,
-        "epochs": _checks.integer("epochs", epochs),
-        "batch_size": _checks.integer("batch_size", batch_size),
-        "learning_rate": _checks.positive("learning_rate", learning_rate),
-        "weight_decay": _checks.number("weight_decay", weight_decay),
-        "classifier_l1": _checks.number("classifier_l1", classifier_l1),
-        "classifier_l2": _checks.number("classifier_l2", classifier_l2),
-        "label_smoothing": _checks.number("label_smoothing", label_smoothing, 0, 0.99),
-        "pretraining": [dataclasses.asdict(each) for each in pretraining],
-        "seed": seed,
-    }
+    supervision = Supervision(
+        _checks.integer("epochs", epochs),
+        _checks.integer("batch_size", batch_size),
+        _checks.positive("learning_rate", learning_rate),
+        _checks.number("weight_decay", weight_decay),
+        _checks.number("classifier_l1", classifier_l1),
+        _checks.number("classifier_l2", classifier_l2),
+        _checks.number("label_smoothing", label_smoothing, 0, 0.99),
+    )
     data = LabelledData(x, y, model.num_classes, batch_size, seed)
+    ridges = None if ridges is None else checked_ridges(ridges, data)
     validation = None
     if validation_data is not None:
         pair = (
@@ -170,24 +155,26 @@ def fit_protocol(
     _set_penalties(model, plans, lambda_l1)
     steps = model._steps()
     first_stage = steps.index(model.stages[0])
-    settings["data"] = data.fingerprint()
-    settings["lambda_l1"] = [getattr(stage, "lambda_l1", 0) for stage in model.stages]
-    settings["model"] = [model.count_params(), model.dropout.rate] + [
-        [type(part).__name__ for part in getattr(stage, "_steps", list)()] for stage in model.stages
-    ]
+    layout = [[type(p).__name__ for p in getattr(s, "_steps", list)()] for s in model.stages]
+    settings = {
+        "protocol": plans,
+        **supervision._asdict(),
+        "ridges": ridges,
+        "pretraining": [dataclasses.asdict(each) for each in pretraining],
+        "seed": seed,
+        "data": data.fingerprint(),
+        "lambda_l1": [getattr(stage, "lambda_l1", 0) for stage in model.stages],
+        "model": [model.count_params(), model.dropout.rate, *layout],
+    }
     checkpoints = Checkpoints(checkpoint_dir, settings)
     # Random filters that stay frozen must be the same ones after a restart.
     if not checkpoints.restore("start", whole := Chain(steps, data.shape)):
         checkpoints.save("start", whole, {})
 
-    def announce(message: str) -> None:
-        if verbose:
-            print(message, flush=True)
-
     phases = []
     for index, (stage, plan) in enumerate(zip(model.stages, plans, strict=True)):
         if plan.pretrained:
-            announce(f"Pre-training stage {index + 1}")
+            announce(f"Pre-training stage {index + 1}", verbose)
             phases.append(f"pretraining_{index + 1}")
             lower = Chain(steps[: first_stage + index], data.shape)
             below = functools.partial(_maps, lower, stage.encoder._channels_first)
@@ -202,35 +189,21 @@ def fit_protocol(
                 verbose,
             )
 
-    fixed = next((index for index, plan in enumerate(plans) if plan.fine_tuned), len(plans))
-    bottom = Chain(steps[: first_stage + fixed] if fixed else [], data.shape)
+    def solve(phase: str, ridges: list[float], scale: float) -> None:
+        phases.append(phase)
+        if not checkpoints.restore(phase, whole):
+            announce("Solving for the classifier", verbose)
+            accuracies = solve_classifier(model, data, ridges, verbose, scale)
+            checkpoints.save(phase, whole, {"accuracy": max(accuracies.values())})
+
+    model.compile("adam")
     idle = [stage for stage, plan in zip(model.stages, plans, strict=True) if not plan.fine_tuned]
-    with _frozen(idle), tempfile.TemporaryDirectory(dir=checkpoint_dir) as scratch:
-        shape = bottom(keras.KerasTensor((None, *data.shape))).shape[1:] if fixed else data.shape
-        penalty = keras.regularizers.L1L2(classifier_l1, classifier_l2)
-        top = Chain(steps[len(bottom.steps) :], shape, penalty)
-        batches = -(-int(data.class_counts.sum()) // batch_size) if fixed else data.steps
-        optimizer = cosine_adam(learning_rate, epochs * batches, weight_decay=weight_decay or None)
-        optimizer.exclude_from_weight_decay([w for w in top.weights if len(w.shape) < 2])
-        loss = functools.partial(label_crossentropy, smoothing=label_smoothing)
-        top.compile(optimizer, loss, metrics=["accuracy"])
-        model.compile("adam")
-        if remaining := remaining_epochs("supervised", top, epochs, checkpoints):
-            if fixed:
-                announce("Computing the frozen stages")
-                data = data.cached(bottom.predict_on_batch, Path(scratch, "train"), verbose)
-                validation = validation and validation.cached(
-                    bottom.predict_on_batch, Path(scratch, "validation"), verbose
-                )
-            announce("Supervised training")
-            run_phase(
-                "supervised",
-                top,
-                data.feed,
-                remaining,
-                checkpoints,
-                [FiniteLoss(), Forwarder(callbacks, model)],
-                validation=validation and validation.feed,
-                verbose=verbose,
-            )
-    return {phase: checkpoints.history(phase) for phase in (*phases, "supervised")}
+    if not ridges or len(idle) < len(plans):
+        if ridges:
+            solve("first_classifier", ridges, _SOFTENING)
+            idle.append(model.classifier)
+        phases.append("supervised")
+        supervise(model, idle, data, validation, supervision, callbacks, checkpoints, verbose)
+    if ridges:
+        solve("classifier", ridges, 1.0)
+    return {phase: checkpoints.history(phase) for phase in phases}

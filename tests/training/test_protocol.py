@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 from support import array, tensorflow_only
 
 from keras_contrast import data, layers, models
-from keras_contrast.training import Pretraining, fit_protocol
+from keras_contrast.training import Pretraining, fit_protocol, fit_ridge_classifier
 from keras_contrast.training._notation import parse_protocol
 
 X, Y, _ = data.sample_textures(16, per_class=16)
@@ -118,10 +118,36 @@ def test_streams_from_tf_data():
         fit_protocol(network(), tf.data.Dataset.from_tensors((X, Y)).repeat(), None, "RR")
 
 
-@pytest.mark.parametrize("fatal_save", ["pretraining_1-2", "supervised-2"])
-def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, monkeypatch, fatal_save):
+@pytest.mark.parametrize(
+    ("protocol", "phases"),
+    [("RR", ["classifier"]), ("RR+", ["first_classifier", "supervised", "classifier"])],
+)
+def test_ridges_fine_tune_under_a_fixed_classifier_and_solve_it_last(protocol, phases):
+    model, seen = network(), []
+    before = kernels(model)
+    watch = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: seen.append(array(model.classifier.kernel).copy())
+    )
+    history = fit_protocol(model, X, Y, protocol, ridges=[0.2], callbacks=[watch], **QUICK)
+    assert list(history) == phases
+    assert (before[1] != kernels(model)[1]).any() == ("+" in protocol)
+    assert all(weight.trainable for weight in model.weights)
+    assert len(seen) == 2 * ("+" in protocol)
+    assert all(np.array_equal(kernel, seen[0]) for kernel in seen)
+    logits = array(model(X))
+    accuracy = fit_ridge_classifier(model, X, Y, ridges=[0.2], batch_size=24, verbose=0)[0.2]
+    assert history["classifier"]["accuracy"] == [accuracy]
+    assert_allclose(array(model(X)), logits, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fatal_save", "ridges"),
+    [("pretraining_1-2", None), ("supervised-2", None), ("supervised-2", [1]), ("classifier", [1])],
+)
+def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, monkeypatch, fatal_save, ridges):
     keras.utils.set_random_seed(1)
-    expected = fit_protocol(whole := network(), X, Y, "U+R", **QUICK)
+    options = QUICK | {"ridges": ridges}
+    expected = fit_protocol(whole := network(), X, Y, "U+R", **options)
     save = keras.Model.save_weights
 
     def die(model, path):
@@ -134,15 +160,15 @@ def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, monkeypatch, fat
     with monkeypatch.context() as patch:
         patch.setattr(keras.Model, "save_weights", die)
         with pytest.raises(KeyboardInterrupt):
-            fit_protocol(network(), X, Y, "U+R", checkpoint_dir=tmp_path, **QUICK)
+            fit_protocol(network(), X, Y, "U+R", checkpoint_dir=tmp_path, **options)
     history = fit_protocol(
-        resumed := network(seed=5), X, Y, "U+R", checkpoint_dir=tmp_path, **QUICK
+        resumed := network(seed=5), X, Y, "U+R", checkpoint_dir=tmp_path, **options
     )
     assert_allclose(history["supervised"]["loss"], expected["supervised"]["loss"], 1e-4)
     assert_allclose(array(resumed(X)), array(whole(X)), atol=1e-4)
     assert json.loads((tmp_path / "progress.json").read_text())["format"] == 1
     with pytest.raises(ValueError, match="differs in epochs, data"):
-        fit_protocol(network(), 2 * X, Y, "U+R", checkpoint_dir=tmp_path, **QUICK | {"epochs": 3})
+        fit_protocol(network(), 2 * X, Y, "U+R", checkpoint_dir=tmp_path, **options | {"epochs": 3})
 
 
 def test_callbacks_see_the_whole_model_and_can_stop():
