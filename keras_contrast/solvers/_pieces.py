@@ -10,7 +10,8 @@ from keras_contrast.solvers import _iterations, _stopping
 from keras_contrast.solvers._operators import Convolution, Matrix, spectral_gram
 
 _CODES_PER_PIECE = 2**20
-_ITERATIONS_PER_ROUND = 5
+# Early objectives say little about the last ones, so the first round is long.
+_FIRST_ROUND, _LATER_ROUNDS = 14, 4
 _FORBIDDEN = 1e25
 _RHO_FACTOR = {Matrix: 4.0, Convolution: 16.0}
 # The squared relative imbalance allowed for each unit of tolerance. Among few codes, a single
@@ -118,8 +119,7 @@ class PieceSolver:
         history: list[Array] = []
         iterations, converged = 0, False
         while iterations < limit and not converged:
-            # The first objective says little about the last ones, so it is not worth measuring.
-            steps = min(_ITERATIONS_PER_ROUND * (1 if history else 2), limit - iterations)
+            steps = min(_LATER_ROUNDS if history else _FIRST_ROUND, limit - iterations)
             state, codes, objective = advance(problem, state, ops.convert_to_tensor(steps, "int32"))
             iterations += steps
             history.append(ops.convert_to_numpy(objective))
