@@ -1,26 +1,24 @@
 """Two stages for Caltech-101 that need no gradient descent, under a ridge classifier.
 
-Stage one pools the strongest edge orientations. Stage two has thousands of clustered filters,
-which compete through a softmax, and a pyramid of maxima. The input is a 151×151 grey image whose
-margins repeat its edges.
+Stage one pools the strongest edge orientations at two scales. Stage two has thousands of clustered
+filters, which compete through a softmax, and a pyramid of maxima. The input is a 151×151 grey image
+whose margins repeat its edges.
 """
-
-import functools
-from collections.abc import Iterator
 
 import keras
 import numpy as np
 import patch_statistics
-import scipy.linalg
 import splits
 
 import keras_contrast as kc
 from keras_contrast import layers, models
 
-WIDTH, ORIENTATIONS, WINDOW = 3072, 12, 4
-PATCHES_PER_FILTER, SAMPLE = 30, 1000
-# Relative to the mean squared length of the centred features; without validation, the first.
-RIDGES = (0.3, 0.03, 0.1, 1.0)
+WIDTH, ORIENTATIONS, WINDOW = 4096, 12, 4
+PATCHES_PER_FILTER, SAMPLE = 25, 1000
+# The deviation and gain of each scale. Responses this small stay below the floor of the first
+# normalisation, which then only subtracts their mean.
+SCALES = ((0.67, 0.038), (1.7, 0.0015))
+RIDGES = (0.1, 0.3, 0.8, 2.0)
 
 
 def linear_encoder(kernel: np.ndarray) -> layers.LISTAEncoder:
@@ -32,10 +30,9 @@ def linear_encoder(kernel: np.ndarray) -> layers.LISTAEncoder:
 
 def edge_stage() -> models.Stage:
     angles = np.arange(ORIENTATIONS) * 2 * np.pi / ORIENTATIONS
-    down, across = np.mgrid[-1:2, -1:2][..., None, None]
+    down, across = np.mgrid[-3:4, -3:4][..., None, None]
     slopes = down * np.sin(angles) + across * np.cos(angles)
-    # Responses this small stay below the floor, so the normalisation only subtracts their mean.
-    kernel = 0.038 * np.exp(-(down**2 + across**2) / 0.9) * slopes
+    kernels = [gain * np.exp(-(down**2 + across**2) / (2 * sd**2)) * slopes for sd, gain in SCALES]
     relu = keras.layers.ReLU
     above_average = [relu(), layers.LocalContrastNorm(1, floor=1.0), relu()]
     compression = [
@@ -43,8 +40,8 @@ def edge_stage() -> models.Stage:
         layers.LocalContrastNorm(5, floor=0.015),
     ]
     return models.Stage(
-        linear_encoder(kernel),
-        layers.AvgPool(4, 3),
+        linear_encoder(np.concatenate(kernels, -1)),
+        layers.AvgPool(6, 4),
         rectifier=keras.Sequential(above_average),
         normalization=keras.Sequential(compression),
         pool_first=True,
@@ -73,42 +70,14 @@ def cluster_stage(maps: np.ndarray, width: int, seed: int) -> models.Stage:
     )
 
 
-def outputs(steps: list[keras.layers.Layer], x: np.ndarray) -> np.ndarray:
-    model = keras.Sequential([keras.Input(x.shape[1:]), *steps])
-    model.compile(jit_compile=keras.backend.backend() != "torch")
-    return splits.predict(model, x)
-
-
-def ridge_fits(features: np.ndarray, targets: np.ndarray) -> Iterator[list[np.ndarray]]:
-    """A kernel and a bias for each of `RIDGES`, solved over the images, which are the fewer."""
-    mean, shares = features.mean(0), targets.mean(0)
-    features -= mean
-    gram = features @ features.T
-    for ridge in RIDGES:
-        shifted = gram + ridge * gram.diagonal().mean() * np.eye(len(gram), dtype="float32")
-        kernel = features.T @ scipy.linalg.solve(shifted, targets - shares, assume_a="pos")
-        yield [kernel, shares - mean @ kernel]
-
-
 def train(split: splits.Split, *, width: int, seed: int) -> models.Recognizer:
     # No mirrored copies: the objects of a class face one way, which the classifier relies on.
     x, y = split.train
     preprocessing = keras.layers.LayerNormalization((1, 2, 3), 1e-6, center=False, scale=False)
     first = edge_stage()
-    maps = outputs([preprocessing, first], x)
-    second = cluster_stage(maps[:SAMPLE], width, seed)
+    below = keras.Sequential([preprocessing, first])
+    second = cluster_stage(splits.predict(below, x[:: -(-len(x) // SAMPLE)]), width, seed)
     model = models.Recognizer([first, second], split.classes, preprocessing=preprocessing)
-    model.build((None, *x.shape[1:]))
-    targets = np.eye(split.classes, dtype="float32")[y]
-    fits = ridge_fits(outputs([second, model.rescale], maps), targets)
-    if split.validation:
-        images, labels = split.validation
-        features = outputs([preprocessing, first, second, model.rescale], images)
-        accuracy = functools.partial(kc.data.mean_per_class_accuracy, labels)
-        model.classifier.set_weights(
-            max(fits, key=lambda fit: accuracy(features @ fit[0] + fit[1]))
-        )
-    else:
-        model.classifier.set_weights(next(fits))
+    kc.training.fit_ridge_classifier(model, x, y, ridges=RIDGES, batch_size=12)
     model.compile("adam")
     return model
