@@ -79,7 +79,6 @@ class Budget(NamedTuple):
 
 
 # With 30 images a class, barely sparse codes generalise best.
-_CALTECH_STAGE = {"discriminative_weight": 15, "max_iterations": 10}
 CALTECH_BUDGET = Budget(
     epochs=2,
     batch_size=12,
@@ -88,8 +87,8 @@ CALTECH_BUDGET = Budget(
     pretraining_epochs=2,
     pretraining_l1=0.7,
     dropout=0.0,
-    ridges=(0.1, 0.4, 1.6),
-    stages=(_CALTECH_STAGE, _CALTECH_STAGE | {"l1": 3.0}),
+    ridges=(0.2, 0.6, 1.8),
+    stages=({"max_iterations": 10}, {"max_iterations": 10, "l1": 3.0, "discriminative_weight": 15}),
 )
 BUDGETS = {
     1: CALTECH_BUDGET,

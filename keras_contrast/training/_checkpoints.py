@@ -4,8 +4,12 @@ A directory holds `progress.json` and the weight files that it names, one for ea
 file is complete before the record is replaced in one step, so the record never names a torn one.
 """
 
+import contextlib
 import json
 import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +18,7 @@ import keras
 from keras_contrast._types import Config
 
 _FORMAT = 1
+_SCRATCH_PREFIX = ".stored-features-"
 
 
 def _flush(path: Path) -> None:
@@ -44,6 +49,18 @@ class Checkpoints:
                     f"`checkpoint_dir` holds a run that differs in {', '.join(changed)}. Choose "
                     f"another directory. Received: checkpoint_dir={str(directory)!r}"
                 )
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for large temporary files, in place of any that a killed run left."""
+        for stale in self.directory.glob(f"{_SCRATCH_PREFIX}*") if self.directory else ():
+            shutil.rmtree(stale)
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=self.directory) as folder:
+            yield Path(folder)
+
+    def settle(self, name: str, value: float) -> float:
+        """`value`, unless the run being resumed had measured its own."""
+        return float(self.record.setdefault("measured", {}).setdefault(name, value))
 
     def history(self, phase: str) -> dict[str, list[float]]:
         return self.record["phases"][phase]["history"]

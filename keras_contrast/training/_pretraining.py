@@ -98,7 +98,8 @@ def pretrain(
     x, y = _draw_patches(data, below, size, count, data.seed)
     if not protocol.convolutional:
         x = x[:, : encoder.kernel_size[0], : encoder.kernel_size[1]]
-    scale = float(np.sqrt(np.mean(np.square(x)))) or 1.0
+    # A stream that shuffles gives other patches after a restart.
+    scale = checkpoints.settle(f"{phase}_scale", float(np.sqrt(np.mean(np.square(x)))) or 1.0)
     # Codes of about unit size suit the encoder's initial threshold and the learning rate.
     gain = _CONVOLUTIONAL_GAIN if protocol.convolutional else 1.0
     x = x * np.float32(gain / scale)

@@ -36,6 +36,16 @@ def _check_stages(model: Recognizer, plans: list[StageProtocol]) -> None:
             raise ValueError(f"A state penalty needs a Stage, but stage {number} is {stage.name}.")
 
 
+def _check_callbacks(callbacks: Sequence[keras.callbacks.Callback], takes_steps: bool) -> None:
+    if callbacks and not takes_steps:
+        raise _checks.invalid(
+            "callbacks", callbacks, "empty, as `ridges` without `+` has no epochs"
+        )
+    schedulers = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
+    if any(isinstance(callback, schedulers) for callback in callbacks):
+        raise _checks.invalid("callbacks", callbacks, "ones that leave the learning rate alone")
+
+
 def _set_penalties(model: Recognizer, plans: list[StageProtocol], lambda_l1: float | None) -> None:
     marked = any(plan.sparse_state for plan in plans)
     for stage, plan in zip(model.stages, plans, strict=True):
@@ -99,9 +109,10 @@ def fit_protocol(
         classifier_l2: The L2 penalty on it.
         label_smoothing: The share of each label to spread over all classes. With few images
             of many classes, values well above 0.5 can be best.
-        ridges: With these, `fit_ridge_classifier` solves for the classifier, and its other two
-            penalties are unused. Stages marked `+` are then fine-tuned under that classifier,
-            held fixed, after which it is solved again. This is the best choice for few images.
+        ridges: With these, `fit_ridge_classifier` solves for the classifier, which is best for
+            few images, and `classifier_l1` and `classifier_l2` are unused. Stages marked `+` are
+            fine-tuned under that classifier, held fixed, after which it is solved again.
+            Without a `+` there are no supervised epochs, so their settings are unused too.
         pretraining: A `Pretraining` for all stages, or one for each.
         validation_data: `(images, labels)` or a data set, scored after each supervised epoch.
         callbacks: They get the train and epoch events of supervised training.
@@ -112,8 +123,8 @@ def fit_protocol(
 
     Returns:
         The logs of each epoch, by phase: `"pretraining_1"`, `"pretraining_2"`, `"supervised"`.
-        With `ridges`, `"classifier"` has the leave-one-out accuracy, and if there is fine-tuning,
-        `"first_classifier"` has the one before it.
+        With `ridges`, `"classifier"` has the chosen penalty and its leave-one-out accuracy, and
+        `"first_classifier"` has those from before any fine-tuning.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
@@ -131,6 +142,8 @@ def fit_protocol(
         raise _checks.invalid(
             "pretraining", pretraining, "one `Pretraining`, or one for each stage"
         )
+    takes_steps = ridges is None or any(plan.fine_tuned for plan in plans)
+    _check_callbacks(callbacks, takes_steps)
     supervision = Supervision(
         _checks.integer("epochs", epochs),
         _checks.integer("batch_size", batch_size),
@@ -189,18 +202,26 @@ def fit_protocol(
                 verbose,
             )
 
-    def solve(phase: str, ridges: list[float], scale: float) -> None:
+    def solve(phase: str, ridges: list[float], scale: float) -> float:
         phases.append(phase)
         if not checkpoints.restore(phase, whole):
             announce("Solving for the classifier", verbose)
-            accuracies = solve_classifier(model, data, ridges, verbose, scale)
-            checkpoints.save(phase, whole, {"accuracy": max(accuracies.values())})
+            with checkpoints.scratch() as scratch:
+                accuracies = solve_classifier(model, data, ridges, scratch, verbose, scale)
+            ridge = max(ridges, key=accuracies.__getitem__)
+            logs = {"ridge": ridge, "accuracy": accuracies[ridge]}
+            if validation:
+                hits = [whole.predict_on_batch(x).argmax(1) == y for x, y in validation]
+                logs["val_accuracy"] = np.concatenate(hits).mean()
+            checkpoints.save(phase, whole, logs)
+        return checkpoints.history(phase)["ridge"][0]
 
     model.compile("adam")
     idle = [stage for stage, plan in zip(model.stages, plans, strict=True) if not plan.fine_tuned]
-    if not ridges or len(idle) < len(plans):
+    if takes_steps:
         if ridges:
-            solve("first_classifier", ridges, _SOFTENING)
+            # Fine-tuning spoils the leave-one-out scores, so the penalty is chosen before it.
+            ridges = [solve("first_classifier", ridges, _SOFTENING)]
             idle.append(model.classifier)
         phases.append("supervised")
         supervise(model, idle, data, validation, supervision, callbacks, checkpoints, verbose)

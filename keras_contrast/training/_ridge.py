@@ -1,9 +1,10 @@
 """A recogniser's classifier in closed form."""
 
+import functools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,14 @@ _FEATURES_AT_ONCE = 4096
 _SHARPNESSES = np.geomspace(0.25, 8, 16)
 
 
-def _cross_entropy(logits: Array, labels: Array) -> float:
-    correct = logits[np.arange(len(labels)), labels]
-    return float(np.mean(np.logaddexp.reduce(logits, 1) - correct))
+class _Fit(NamedTuple):
+    weights: Array
+    bias: Array
+    logits: Array
+
+
+def _cross_entropy(logits: Array, labels: Array) -> Array:
+    return np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels]
 
 
 def _solve(gram: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
@@ -48,30 +54,38 @@ def checked_ridges(ridges: Sequence[float], data: LabelledData) -> list[float]:
 
 
 def solve_classifier(
-    model: Recognizer, data: LabelledData, ridges: list[float], verbose: int, scale: float = 1.0
+    model: Recognizer,
+    data: LabelledData,
+    ridges: list[float],
+    scratch: Path,
+    verbose: int,
+    scale: float = 1.0,
 ) -> dict[float, float]:
     """As `fit_ridge_classifier`, with the logits times `scale`."""
     below = Chain(model._steps()[:-1], data.shape)
-    with tempfile.TemporaryDirectory() as scratch:
-        stored = data.cached(below.predict_on_batch, Path(scratch, "features"), verbose).feed
-        features, labels = stored.x, stored.y
-        gram = np.zeros((len(labels), len(labels)))
-        for block, _ in _centred_blocks(features):
-            gram += block @ block.T
-        if not np.isfinite(gram).all():
-            raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
-        targets, size = np.eye(model.num_classes)[labels], gram.diagonal().mean() or 1.0
-        fits, accuracies = {}, {}
-        for ridge in ridges:
-            weights, scores = _solve(gram, targets, ridge * size)
-            spread = scores.std(0).clip(1e-6)
-            fits[ridge] = weights / spread, scores / spread
-            accuracies[ridge] = float(np.mean(fits[ridge][1].argmax(1) == labels))
-        weights, scores = fits[max(ridges, key=accuracies.__getitem__)]
-        weights *= scale * min(_SHARPNESSES, key=lambda t: _cross_entropy(t * scores, labels))
-        parts = [(block.T @ weights, mean) for block, mean in _centred_blocks(features)]
+    stored = data.cached(below.predict_on_batch, scratch / "features", verbose).feed
+    features, labels = stored.x, stored.y
+    gram = np.zeros((len(labels), len(labels)))
+    for block, _ in _centred_blocks(features):
+        gram += block @ block.T
+    if not np.isfinite(gram).all():
+        raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
+    targets, size = np.eye(model.num_classes)[labels], gram.diagonal().mean() or 1.0
+    balanced_mean = functools.partial(np.average, axis=0, weights=1 / data.class_counts[labels])
+
+    def calibrated(ridge: float) -> _Fit:
+        weights, scores = _solve(gram, targets, ridge * size)
+        centre = balanced_mean(scores)
+        spread = np.sqrt(balanced_mean(np.square(scores - centre))).clip(1e-6)
+        return _Fit(weights / spread, -centre / spread, (scores - centre) / spread)
+
+    fits = {ridge: calibrated(ridge) for ridge in ridges}
+    accuracies = {r: float(balanced_mean(f.logits.argmax(1) == labels)) for r, f in fits.items()}
+    best = fits[max(ridges, key=accuracies.__getitem__)]
+    scale *= min(_SHARPNESSES, key=lambda t: balanced_mean(_cross_entropy(t * best.logits, labels)))
+    parts = [(block.T @ best.weights, mean) for block, mean in _centred_blocks(features)]
     kernel, mean = map(np.concatenate, zip(*parts, strict=True))
-    model.classifier.set_weights([kernel, -mean @ kernel])
+    model.classifier.set_weights([scale * kernel, scale * (best.bias - mean @ kernel)])
     return accuracies
 
 
@@ -88,8 +102,9 @@ def fit_ridge_classifier(
 
     With few images of many classes this beats a softmax classifier. It needs no validation data:
     each image is scored by an exact fit to all the others, and those scores choose the penalty.
-    They also give each class's logit the same spread, without which the regression neglects
-    the classes that it finds hard, and one temperature for the softmax.
+    They also set each class's logit to the same mean and spread, without which the regression
+    neglects rare and hard classes, and one temperature for the softmax. All classes count
+    equally, however many images they have.
 
     Args:
         model: The recogniser, changed in place.
@@ -101,8 +116,8 @@ def fit_ridge_classifier(
         verbose: Whether to show progress.
 
     Returns:
-        The leave-one-out accuracy for each penalty. It flatters stages that were trained on
-        these labels.
+        The leave-one-out mean per-class accuracy for each penalty. It flatters stages that
+        were trained on these labels.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
@@ -117,4 +132,5 @@ def fit_ridge_classifier(
     ridges = checked_ridges(ridges, data)
     if not model.built:
         model.build((None, *data.shape))
-    return solve_classifier(model, data, ridges, verbose)
+    with tempfile.TemporaryDirectory() as scratch:
+        return solve_classifier(model, data, ridges, Path(scratch), verbose)

@@ -2,9 +2,7 @@
 
 import contextlib
 import functools
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import keras
@@ -60,7 +58,7 @@ def supervise(
     steps, stages = model._steps(), model.stages
     fixed = next((index for index, stage in enumerate(stages) if stage not in idle), len(stages))
     bottom = Chain(steps[: steps.index(stages[0]) + fixed] if fixed else [], data.shape)
-    with _frozen(idle), tempfile.TemporaryDirectory(dir=checkpoints.directory) as scratch:
+    with _frozen(idle), checkpoints.scratch() as scratch:
         shape = bottom(keras.KerasTensor((None, *data.shape))).shape[1:] if fixed else data.shape
         penalty = keras.regularizers.L1L2(settings.classifier_l1, settings.classifier_l2)
         top = Chain(
@@ -79,9 +77,9 @@ def supervise(
             return
         if fixed:
             announce("Computing the frozen stages", verbose)
-            data = data.cached(bottom.predict_on_batch, Path(scratch, "train"), verbose)
+            data = data.cached(bottom.predict_on_batch, scratch / "train", verbose)
             validation = validation and validation.cached(
-                bottom.predict_on_batch, Path(scratch, "validation"), verbose
+                bottom.predict_on_batch, scratch / "validation", verbose
             )
         announce("Supervised training", verbose)
         run_phase(

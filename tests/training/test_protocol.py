@@ -128,13 +128,15 @@ def test_ridges_fine_tune_under_a_fixed_classifier_and_solve_it_last(protocol, p
     watch = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: seen.append(array(model.classifier.kernel).copy())
     )
-    history = fit_protocol(model, X, Y, protocol, ridges=[0.2], callbacks=[watch], **QUICK)
+    options = {"validation_data": (X[:9], Y[:9]), "callbacks": [watch] * ("+" in protocol)}
+    history = fit_protocol(model, X, Y, protocol, ridges=[0.2], **QUICK | options)
     assert list(history) == phases
     assert (before[1] != kernels(model)[1]).any() == ("+" in protocol)
     assert all(weight.trainable for weight in model.weights)
     assert len(seen) == 2 * ("+" in protocol)
     assert all(np.array_equal(kernel, seen[0]) for kernel in seen)
     logits = array(model(X))
+    assert history["classifier"]["val_accuracy"] == [np.mean(logits[:9].argmax(1) == Y[:9])]
     accuracy = fit_ridge_classifier(model, X, Y, ridges=[0.2], batch_size=24, verbose=0)[0.2]
     assert history["classifier"]["accuracy"] == [accuracy]
     assert_allclose(array(model(X)), logits, atol=1e-4)
@@ -169,6 +171,24 @@ def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, monkeypatch, fat
     assert json.loads((tmp_path / "progress.json").read_text())["format"] == 1
     with pytest.raises(ValueError, match="differs in epochs, data"):
         fit_protocol(network(), 2 * X, Y, "U+R", checkpoint_dir=tmp_path, **options | {"epochs": 3})
+
+
+def test_a_restart_on_other_patches_keeps_the_stage_and_clears_old_features(tmp_path):
+    options = QUICK | {"seed": None, "checkpoint_dir": tmp_path}
+    fit_protocol(first := network(), X, Y, "UR", **options)
+    (stale := tmp_path / ".stored-features-left").mkdir()
+    fit_protocol(second := network(), X, Y, "UR", **options)
+    assert_allclose(kernels(first)[0], kernels(second)[0], 1e-6)
+    assert not stale.exists()
+
+
+@pytest.mark.parametrize(
+    ("callback", "ridges"),
+    [(keras.callbacks.ReduceLROnPlateau(), None), (keras.callbacks.EarlyStopping(), [1])],
+)
+def test_callbacks_that_could_not_act_are_refused(callback, ridges):
+    with pytest.raises(ValueError, match="callbacks="):
+        fit_protocol(network(), X, Y, "RR", callbacks=[callback], ridges=ridges)
 
 
 def test_callbacks_see_the_whole_model_and_can_stop():

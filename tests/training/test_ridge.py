@@ -37,12 +37,27 @@ def test_matches_refitting_without_each_image(monkeypatch):
                 for i, row in enumerate(features)
             ]
         )
-        spread, shares = left_out.std(0), targets.mean(0)
-        assert accuracy == np.mean(((left_out - shares) / spread).argmax(1) == y)
-        logits[ridge] = (primal_ridge(features, targets, penalty)(features) - shares) / spread
+        classes = [left_out[y == label] for label in range(3)]
+        centre = np.mean([rows.mean(0) for rows in classes], 0)
+        spread = np.sqrt(np.mean([np.square(rows - centre).mean(0) for rows in classes], 0))
+        assert accuracy == pytest.approx(
+            data.mean_per_class_accuracy(y, (left_out - centre) / spread)
+        )
+        logits[ridge] = (primal_ridge(features, targets, penalty)(features) - centre) / spread
     assert len(set(accuracies.values())) > 1
     expected, ours = logits[max(accuracies, key=accuracies.get)], array(model(x))
     assert_allclose(ours / ours.std(), expected / expected.std(), atol=1e-3)
+
+
+def test_unbalanced_classes_are_split_between_their_means():
+    y = (np.arange(400) % 10 == 0).astype(int)
+    x = np.random.default_rng(0).normal(size=(400, 2, 2, 1)) + 3 * y[:, None, None, None]
+    model = models.Recognizer([layers.AvgPool(1)], 2)
+    fit_ridge_classifier(model, x, y, verbose=0)
+    assert array(model(np.multiply.outer([1.3, 1.7], np.ones((2, 2, 1))))).argmax(1).tolist() == [
+        0,
+        1,
+    ]
 
 
 def test_a_class_without_images_is_never_predicted():
