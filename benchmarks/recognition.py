@@ -83,7 +83,7 @@ def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) ->
 
 def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespace) -> None:
     name = f"table-{args.table}-row-{number}-seed-{seed}"
-    row = tables.TABLES[args.table][number - 1]
+    row = tables.find_row(args.table, number)
     changes = {key: value for key in CHANGEABLE if (value := getattr(args, key)) is not None}
     budget = tables.budget(args.table, row, **changes)
     # Runs with changes are kept apart from those that share the table's budget.

@@ -80,6 +80,19 @@ def table_3() -> Rows:
     return _paper_table(3)
 
 
+def longer_training() -> Rows:
+    yield ["Epochs", "Dropout", "Training accuracy", "Test accuracy", "Core-minutes"]
+    for run in load("recognition/epochs-*-table-2-row-11-seed-0"):
+        settings, result = run["settings"], run["scores"]
+        yield [
+            settings["epochs"],
+            f"{settings['dropout']:g}",
+            f"{100 * result['logs']['supervised']['accuracy'][-1]:.1f}",
+            f"{result['test']:.1f}",
+            _minutes([run]),
+        ]
+
+
 def claims() -> Rows:
     yield ["Claim", "Data", "Rows", "Paper's gain", "Ours", "Noise"]
     for claim, table, *numbers in CLAIMS:

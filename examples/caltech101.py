@@ -11,6 +11,8 @@ import splits
 def main(args: argparse.Namespace) -> None:
     if args.recipe == "best" and args.epochs:
         raise ValueError("--epochs does not apply to --recipe best, which is solved directly.")
+    if args.recipe == "best" and args.table != 1:
+        raise ValueError("--table does not apply to --recipe best.")
     width = args.width or best_caltech101.WIDTH
     recognition_cli.run(
         args.table,

@@ -165,9 +165,21 @@ def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
             kc.plots.filter_sheet(sheet).savefig(folder / f"stage-{number}{suffix}.png")
 
 
+def find_row(table: int, number: int) -> Row:
+    if not 1 <= number <= len(rows := TABLES[table]):
+        raise ValueError(f"Table {table} has {len(rows)} rows; got row {number}.")
+    return rows[number - 1]
+
+
 def budget(table: int, row: Row, **changes: Any) -> Budget:
     """The table's budget for `row`, with the `changes` that are not `None`."""
-    shared = BUDGETS[table]._replace(**{k: v for k, v in changes.items() if v is not None})
+    changes = {key: value for key, value in changes.items() if value is not None}
+    has_steps = "+" in row.protocol or not BUDGETS[table].ridges
+    pretrains = bool({"U", "D"} & set(row.protocol))
+    for key, applies in {"epochs": has_steps, "dropout": has_steps, "patches": pretrains}.items():
+        if key in changes and not applies:
+            raise ValueError(f"--{key} does not apply to {row.protocol} in Table {table}.")
+    shared = BUDGETS[table]._replace(**changes)
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1
     return shared._replace(

@@ -13,6 +13,7 @@ import splits
 import keras_contrast as kc
 
 Recipe = Callable[[splits.Split, Path], kc.models.Recognizer]
+PAPERS_LAMBDA = 0.4
 
 
 def parser(description: str | None, data: str) -> argparse.ArgumentParser:
@@ -21,7 +22,9 @@ def parser(description: str | None, data: str) -> argparse.ArgumentParser:
     parser.add_argument("--recipe", choices=["paper", "best"], default="paper")
     paper = parser.add_argument_group("--recipe paper")
     paper.add_argument("--row", type=common.positive, help="of the table (default: the last)")
-    paper.add_argument("--lambda-l1", type=float, default=0.4, help="for rows with a penalty")
+    paper.add_argument(
+        "--lambda-l1", type=float, help=f"for rows with a penalty (default: {PAPERS_LAMBDA})"
+    )
     paper.add_argument("--patches", type=common.positive, help="to pre-train on")
     paper.add_argument("--dropout", type=float, help="before the classifier")
     best = parser.add_argument_group("--recipe best")
@@ -30,16 +33,16 @@ def parser(description: str | None, data: str) -> argparse.ArgumentParser:
 
 
 def _row_recipe(table: int, args: argparse.Namespace) -> tuple[Recipe, paper_tables.Row]:
-    rows = paper_tables.TABLES[table]
-    if (args.row or 1) > len(rows):
-        raise ValueError(f"Table {table} has {len(rows)} rows; got --row {args.row}.")
-    row = rows[(args.row or 0) - 1]
+    row = paper_tables.find_row(table, args.row or len(paper_tables.TABLES[table]))
+    if args.lambda_l1 is not None and "L1" not in row.protocol:
+        raise ValueError(f"--lambda-l1 does not apply to {row.protocol}, which has no penalty.")
+    lambda_l1 = PAPERS_LAMBDA if args.lambda_l1 is None else args.lambda_l1
     budget = paper_tables.budget(
         table, row, epochs=args.epochs, patches=args.patches, dropout=args.dropout
     )
 
     def train(split: splits.Split, checkpoints: Path) -> kc.models.Recognizer:
-        model = paper_tables.network(table, row, split, budget, args.seed, args.lambda_l1)
+        model = paper_tables.network(table, row, split, budget, args.seed, lambda_l1)
         paper_tables.train(model, row, split.train, budget, checkpoints)
         return model
 
@@ -49,9 +52,11 @@ def _row_recipe(table: int, args: argparse.Namespace) -> tuple[Recipe, paper_tab
 def run(
     table: int, load: Callable[[], splits.Split], best: Recipe, args: argparse.Namespace
 ) -> None:
-    for flag in ("row", "patches", "dropout") if args.recipe == "best" else ("width",):
+    for flag in ("row", "patches", "dropout", "lambda_l1") if args.recipe == "best" else ("width",):
         if getattr(args, flag) is not None:
-            raise ValueError(f"--{flag} does not apply to --recipe {args.recipe}.")
+            raise ValueError(
+                f"--{flag.replace('_', '-')} does not apply to --recipe {args.recipe}."
+            )
     train, row = (best, None) if args.recipe == "best" else _row_recipe(table, args)
     split, checkpoints = load(), args.output / "checkpoints"
     if args.overwrite and checkpoints.exists():

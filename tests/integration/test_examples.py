@@ -80,6 +80,9 @@ def test_earlier_results_are_kept(example):
         ("dpsd --l1 -1", "l1=-1"),
         ("cifar10 --row 12", "has 11 rows"),
         ("cifar10 --recipe best --row 2", "--row does not apply"),
+        ("cifar10 --row 3 --patches 8", "--patches does not apply"),
+        ("cifar10 --row 3 --lambda-l1 1", "--lambda-l1 does not apply"),
+        ("caltech101 --row 6 --epochs 2", "--epochs does not apply"),
         ("caltech101 --recipe best --epochs 2", "--epochs does not apply"),
     ],
 )
@@ -102,7 +105,10 @@ def test_every_row_of_the_tables_runs(example, pictures, table, row, monkeypatch
         command = ["cifar10 --data tiny.npz"]
     else:
         command = [f"caltech101 --table {table} --per-class 1 --data", pictures]
-    folder = example(*command, "--row", row, "--epochs", 1, "--patches", 8)
+    protocol = runpy.run_path(str(EXAMPLES / "paper_tables.py"))["find_row"](table, row).protocol
+    command += ["--epochs", 1] * (table == 2 or "+" in protocol)
+    command += ["--patches", 8] * (protocol[0] != "R")
+    folder = example(*command, "--row", row)
     assert 0 <= json.loads((folder / "result.json").read_text())["accuracy"] <= 100
     assert list(folder.glob("stage-1*.png"))
 
