@@ -64,7 +64,7 @@ def solve_classifier(
     """As `fit_ridge_classifier`, with the logits times `scale`."""
     below = Chain(model._steps()[:-1], data.shape)
     stored = data.cached(below.predict_on_batch, scratch / "features", verbose).feed
-    features, labels = stored.x, stored.y
+    features, labels = stored.x, np.asarray(stored.y)
     gram = np.zeros((len(labels), len(labels)))
     for block, _ in _centred_blocks(features):
         gram += block @ block.T
