@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from keras_contrast._ops import paths
 from keras_contrast._ops.fourier import fourier_conv
-from keras_contrast._ops.products import project
+from keras_contrast._ops.products import project, with_stored_gradient
 from keras_contrast._types import Tensor
 
 
@@ -25,14 +26,15 @@ def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
     def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
         upstream = args[0] if upstream is None else upstream
         height, width = y.shape[1:3]
+        kernel_height, kernel_width, channels, units = kernel.shape
         # With channels first, each shifted copy moves whole rows.
         patches = ops.transpose(x, (0, 3, 1, 2))
-        patches = ops.concatenate([patches[..., j : j + width] for j in range(kernel.shape[1])], 1)
-        patches = ops.concatenate(
-            [patches[:, :, i : i + height] for i in range(kernel.shape[0])], 1
-        )
+        patches = ops.concatenate([patches[..., j : j + width] for j in range(kernel_width)], 1)
+        patches = ops.take(patches, np.add.outer(np.arange(kernel_height), np.arange(height)), 2)
         patches = ops.reshape(patches, (-1, math.prod(kernel.shape[:3]), height * width))
-        d_kernel = ops.reshape(_summed_products(patches, upstream), kernel.shape)
+        d_kernel = _summed_products(patches, upstream)
+        d_kernel = ops.reshape(d_kernel, (kernel_width, channels, kernel_height, units))
+        d_kernel = ops.transpose(d_kernel, (2, 0, 1, 3))
         return conv_transpose(upstream, kernel), d_kernel
 
     return y, gradient
@@ -74,4 +76,5 @@ def conv(
         y = fourier_conv(x, kernel, paths.fourier_tile(shape, kernel_shape))
     else:
         y = _patch_conv(x, kernel)
+    y = with_stored_gradient(y)
     return y if strides == (1, 1) else y[:, :: strides[0], :: strides[1]]

@@ -5,6 +5,7 @@ from keras import ops
 
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import constant_like, widen
+from keras_contrast._ops.sums import channel_moments, standardize_pixels
 from keras_contrast._types import Array, Tensor
 
 _SMALLEST_FLOOR = 1e-4
@@ -57,22 +58,22 @@ def contrast_normalize(
     def blur(values: Tensor) -> Tensor:
         return local_blur(values, window_size, sigma, path)
 
-    def pooled(values: Tensor) -> Tensor:
-        return ops.mean(values, -1, keepdims=True) if across_channels else values
-
     x = widen(x)
+    pooled = across_channels and x.shape[3] != 1
+    mean, spread = ops.split(channel_moments(x), 2, 3) if pooled else (x, 0.0)
     # Measuring from the corner makes a constant image exactly zero; otherwise the division
     # would blow up the rounding errors of the blur.
     corner = ops.stop_gradient(x[:, :1, :1])
-    first = corner[..., :1] if across_channels else corner
-    mean = pooled(x)
-    relative = blur(mean - ops.stop_gradient(mean[:, :1, :1]))
-    centred = x - (first + pooled(corner - first) + relative)
-    variance = blur(pooled(centred * centred))
-    if not isinstance(floor, str):
+    if pooled:
+        corner = corner[..., :1] + ops.mean(corner - corner[..., :1], 3, keepdims=True)
+    centre = corner + blur(mean - ops.stop_gradient(mean[:, :1, :1]))
+    variance = blur(spread + ops.square(mean - centre))
+    if isinstance(floor, str):
+        # The inner floor keeps the root's gradient finite on flat regions.
+        deviation = ops.sqrt(ops.maximum(variance, 1e-20))
+        typical = ops.maximum(ops.mean(deviation, (1, 2), keepdims=True), _SMALLEST_FLOOR)
+        factor = 1 / ops.maximum(deviation, typical)
+    else:
         # LiteRT computes 1 / max(sqrt(v), 1) wrongly, so the floor goes under the root.
-        return centred * ops.rsqrt(ops.maximum(variance, floor**2))
-    # The inner floor keeps the root's gradient finite on flat regions.
-    deviation = ops.sqrt(ops.maximum(variance, 1e-20))
-    typical = ops.maximum(ops.mean(deviation, (1, 2), keepdims=True), _SMALLEST_FLOOR)
-    return centred * (1 / ops.maximum(deviation, typical))
+        factor = ops.rsqrt(ops.maximum(variance, floor**2))
+    return standardize_pixels(x, centre, factor) if pooled else (x - centre) * factor

@@ -20,6 +20,8 @@ _LARGEST_BANDED_SIDE = 512
 # The patch matrix is a copy of the input for each kernel position.
 _MOST_PATCH_VALUES = 2**28
 _TYPICAL_BATCH = 32
+# Smaller maps stay in the cache between passes.
+_SMALLEST_SLICED_MAP = 2**15
 
 
 def _settled(requested: str, shape: Shape) -> str | None:
@@ -79,3 +81,20 @@ def blur_path(requested: str, shape: Shape) -> str:
 def pool_path(requested: str, shape: Shape) -> str:
     # Slices pay only when a compiler fuses them.
     return _settled(requested, shape) or ("slices" if _backend.under_xla() else "direct")
+
+
+def _fuses_loops() -> bool:
+    return _backend.under_xla() and _backend.on_cpu()
+
+
+def shrink_path(dtype: str) -> str:
+    # The rational form has more operations, which pay only in one loop, and float32's precision.
+    return "rational" if _fuses_loops() and dtype == "float32" else "exact"
+
+
+def summed_slices(shape: Shape, axis: int) -> int:
+    """How many slices to add before a reduction along `axis`."""
+    if None in shape[1:] or not _fuses_loops() or math.prod(shape[1:]) < _SMALLEST_SLICED_MAP:
+        return 1
+    # A slice of the channels must still fill a vector register.
+    return max(1, min(4, shape[3] // 8) if axis == 3 else min(5, shape[axis]))

@@ -9,6 +9,16 @@ from keras_contrast._ops.precision import constant_like
 from keras_contrast._types import Array, Tensor
 
 
+@ops.custom_gradient  # type: ignore[untyped-decorator]
+def with_stored_gradient(x: Tensor) -> Any:
+    """`x`. XLA would compute its gradient within a product or a transpose, far more slowly."""
+
+    def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
+        return materialize(args[0] if upstream is None else upstream)
+
+    return x, gradient
+
+
 def transform(matrix: Array, x: Tensor) -> Tensor:
     """matrix @ x for a constant matrix."""
 

@@ -1,14 +1,24 @@
 """Shrinkage and thresholded powers."""
 
+import functools
 from typing import Any
 
+import keras
 from keras import ops
 
-from keras_contrast._backend import materialize
+from keras_contrast._ops import paths
+from keras_contrast._ops.sums import sum_positions
 from keras_contrast._types import Tensor
 
 # Past this exponent log(exp(u) + k) equals u to float64 precision.
 _LINEAR_FROM = 40.0
+# A ratio of polynomials, highest power first: a minimax fit of its fourth power to log(1 + exp(−t))
+# from zero to where that vanishes in float32.
+_CORNER_ROOT = (
+    (1.35341982e-4, -5.22904764e-3, 5.71900266e-2, -3.67135232e-2, 0.912444287),
+    (1.0097307e-3, 7.44126821e-3, 9.16449945e-2, 0.140099678, 1.0),
+)
+_CORNER_END = 17.0
 
 
 def soft_threshold(x: Tensor, threshold: Tensor) -> Tensor:
@@ -21,9 +31,14 @@ def reflect(x: Tensor) -> Tensor:
     return ops.where(x < 0, -x, x)
 
 
-def magnitude(x: Tensor) -> Tensor:
+@ops.custom_gradient  # type: ignore[untyped-decorator]
+def magnitude(x: Tensor) -> Any:
     """|x| with slope 0 at zero on every backend."""
-    return x * ops.stop_gradient(ops.sign(x))
+
+    def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
+        return (args[0] if upstream is None else upstream) * ops.sign(x)
+
+    return ops.abs(x), gradient
 
 
 def hinge_power(x: Tensor, power: Tensor) -> Tensor:
@@ -32,35 +47,61 @@ def hinge_power(x: Tensor, power: Tensor) -> Tensor:
     return ops.where(off, ops.zeros_like(x), ops.exp(power * ops.log(ops.where(off, 1.0, x))))
 
 
-def smooth_shrink(x: Tensor, threshold: Tensor, beta: Tensor, *, rectify: bool = False) -> Tensor:
+def _exact_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
+    # Dividing by exp(βb) leaves log(exp(u) + k) / β: one exponential, which can be capped.
+    u = beta * (ops.abs(x) - threshold)
+    capped = ops.minimum(u, _LINEAR_FROM)
+    scaled = ops.log(ops.exp(capped) + (1 - ops.exp(-beta * threshold))) + (u - capped)
+    return ops.sign(x) * scaled / beta
+
+
+def _softplus_corner(t: Tensor) -> tuple[Tensor, Tensor]:
+    """The numerator and the denominator of softplus(t) − max(t, 0), to within 6e-8."""
+    t = ops.minimum(ops.abs(t), _CORNER_END)
+    top, bottom = (functools.reduce(lambda value, c: value * t + c, cs) for cs in _CORNER_ROOT)
+    return ops.square(ops.square(top)), ops.square(ops.square(bottom))
+
+
+def _rational_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
+    # The shrinkage is (softplus(β|x| − knee) − softplus(−knee)) / β.
+    knee = beta * threshold + ops.log(-ops.expm1(-beta * threshold))
+    at_zero = ops.divide(*_softplus_corner(knee))
+    scaled = beta * ops.abs(x)
+    top, bottom = _softplus_corner(scaled - knee)
+    hinge = ops.maximum(scaled - ops.maximum(knee, 0.0), 0.0)
+    # XLA stores the result of a division, so ending on the only one makes all this a single pass.
+    return ops.sign(x) * ((hinge - at_zero) * bottom + top) / (bottom * beta)
+
+
+def smooth_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
     """sign(x) (log(exp(β|x|) + exp(βb) − 1) / β − b), with b and β along the last axis.
 
-    `rectify` gives the absolute value of that, for less work than the signed one.
+    β has no gradient here: see `sharpening`.
     """
+    beta = ops.stop_gradient(beta)
+    rational = paths.shrink_path(keras.backend.standardize_dtype(x.dtype)) == "rational"
 
     @ops.custom_gradient  # type: ignore[untyped-decorator]
-    def shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Any:
-        # Dividing by exp(βb) leaves log(exp(u) + k) / β: one exponential, which can be capped.
-        slope_at_zero = ops.exp(-beta * threshold)
-        k = 1 - slope_at_zero
-        u = beta * (ops.abs(x) - threshold)
-        capped = ops.minimum(u, _LINEAR_FROM)
-        scaled = ops.log(ops.exp(capped) + k) + (u - capped)
-        # XLA stores the result of a division, so ending on one makes all this a single pass.
-        y = (ops.abs(scaled) if rectify else ops.sign(x) * scaled) / beta
+    def shrink(x: Tensor, threshold: Tensor) -> Any:
+        y = (_rational_shrink if rational else _exact_shrink)(x, threshold, beta)
 
-        def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
+        def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
             upstream = args[0] if upstream is None else upstream
-            positions = tuple(range(len(x.shape) - 1))
-            by_threshold = ops.exp(-beta * ops.abs(y)) - 1
-            by_threshold = materialize(by_threshold if rectify else ops.sign(y) * by_threshold)
-            slope = slope_at_zero + k * ops.abs(by_threshold)
-            dx = materialize(upstream * (ops.sign(x) * slope if rectify else slope))
-            d_threshold = ops.sum(upstream * by_threshold, positions)
-            # sh(cx; cb, β/c) = c sh(x; b, β), so the gradient for β follows from the other two.
-            d_beta = (ops.sum(x * dx - y * upstream, positions) + threshold * d_threshold) / beta
-            return dx, d_threshold, d_beta
+
+            def by_threshold(upstream: Tensor, y: Tensor) -> Tensor:
+                return upstream * ops.sign(y) * (ops.exp(-beta * ops.abs(y)) - 1)
+
+            slope = 1 + ops.expm1(-beta * threshold) * ops.exp(-beta * ops.abs(y))
+            return upstream * slope, sum_positions(by_threshold, upstream, y)
 
         return y, gradient
 
-    return shrink(x, threshold, beta)
+    return shrink(x, threshold)
+
+
+def sharpening(beta: Tensor) -> Tensor:
+    """Ones that carry the gradient of β, through sh(x; b, cβ) = sh(cx; cb, β) / c.
+
+    An encoder folds them into its small matrices, which spares β's gradient most passes over maps.
+    """
+    return beta / ops.stop_gradient(beta)

@@ -93,8 +93,8 @@ class Encoder(ImageLayer):
             raise _checks.invalid("kernel.shape", kernel.shape, str(tuple(self._kernel.shape)))
         self._kernel.assign(kernel * self.connection_table / self._kernel_multiplier)
 
-    def _filter(self, x: Tensor) -> Tensor:
-        kernel = ops.cast(self.kernel, self.compute_dtype)
+    def _filter(self, x: Tensor, kernel: Tensor) -> Tensor:
+        kernel = ops.cast(kernel, self.compute_dtype)
         if self.kernel_size is None:
             return project(x, kernel)
         self.compute_output_shape(self._shape_from_last(tuple(x.shape)))
@@ -103,7 +103,7 @@ class Encoder(ImageLayer):
     def _drive(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _activate(self, drive: Tensor, rectify: bool = False) -> Tensor:
+    def _activate(self, drive: Tensor) -> Tensor:
         raise NotImplementedError
 
     def call(self, inputs: Tensor) -> Tensor:

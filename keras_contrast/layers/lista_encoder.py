@@ -4,6 +4,7 @@ import numpy as np
 from keras import ops
 
 from keras_contrast import _checks
+from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
@@ -102,15 +103,17 @@ class LISTAEncoder(Encoder):
         return self.shrink.beta
 
     def _drive(self, x: Tensor) -> Tensor:
-        filtered = drive = self._filter(x)
+        gain = self.shrink._gain
+        filtered = drive = self._filter(x, widen(self.kernel) * gain)
         # Negating the small matrix spares the gradient a pass over the maps.
-        lateral = ops.cast(-self.inhibition, self.compute_dtype)
+        lateral = ops.cast(-widen(self.inhibition) * gain / gain[:, None], self.compute_dtype)
         for _ in range(self.steps):
-            drive = filtered + project(self._activate(drive), lateral)
+            codes = ops.cast(self.shrink._of_gained(drive), self.compute_dtype)
+            drive = filtered + project(codes, lateral)
         return drive
 
-    def _activate(self, drive: Tensor, rectify: bool = False) -> Tensor:
-        return self.shrink._shrink(drive, rectify)
+    def _activate(self, drive: Tensor) -> Tensor:
+        return self.shrink._finish(drive)
 
     def get_config(self) -> Config:
         shrink = self.shrink.get_config()

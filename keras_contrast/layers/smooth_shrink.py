@@ -6,7 +6,8 @@ from keras import ops
 
 from keras_contrast import _checks
 from keras_contrast._ops.precision import widen
-from keras_contrast._ops.shrinkage import reflect, smooth_shrink
+from keras_contrast._ops.shrinkage import reflect, sharpening, smooth_shrink
+from keras_contrast._ops.sums import scale_channels
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer
@@ -79,9 +80,20 @@ class SmoothShrink(ImageLayer):
         """The sharpness in effect, one for each channel."""
         return ops.exp(ops.clip(self._log_beta, *map(math.log, _BETA_RANGE)))
 
-    def _shrink(self, x: Tensor, rectify: bool = False) -> Tensor:
-        y = smooth_shrink(widen(x), widen(self.threshold), widen(self.beta), rectify=rectify)
-        return ops.cast(y, self.compute_dtype)
+    @property
+    def _gain(self) -> Tensor:
+        return sharpening(widen(self.beta))
+
+    def _of_gained(self, x: Tensor) -> Tensor:
+        """sh(x) * `_gain`, from x * `_gain`."""
+        return smooth_shrink(widen(x), widen(self.threshold) * self._gain, widen(self.beta))
+
+    def _finish(self, x: Tensor) -> Tensor:
+        """sh(x), from x * `_gain`."""
+        return ops.cast(scale_channels(self._of_gained(x), 1 / self._gain), self.compute_dtype)
+
+    def _shrink(self, x: Tensor) -> Tensor:
+        return self._finish(scale_channels(widen(x), self._gain))
 
     def call(self, inputs: Tensor) -> Tensor:
         if len(inputs.shape) == 4:

@@ -2,7 +2,6 @@ from typing import Any
 
 from keras import ops
 
-from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._encoder import Encoder
@@ -61,11 +60,10 @@ class TanhEncoder(Encoder):
         self.gain = self._gain_options.add_to(self, (self.units,))
 
     def _drive(self, x: Tensor) -> Tensor:
-        return self._filter(x) + ops.cast(self.bias, self.compute_dtype)
+        return self._filter(x, self.kernel) + ops.cast(self.bias, self.compute_dtype)
 
-    def _activate(self, drive: Tensor, rectify: bool = False) -> Tensor:
-        y = ops.cast(self.gain, self.compute_dtype) * ops.tanh(drive)
-        return magnitude(y) if rectify else y
+    def _activate(self, drive: Tensor) -> Tensor:
+        return ops.cast(self.gain, self.compute_dtype) * ops.tanh(drive)
 
     def get_config(self) -> Config:
         return {

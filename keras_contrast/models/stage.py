@@ -4,7 +4,6 @@ from typing import Any
 import keras
 
 from keras_contrast import _checks
-from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
@@ -95,9 +94,12 @@ class Stage(keras.layers.Layer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return build_in_turn(self._steps(), input_shape, self.compute_dtype)
 
-    def _can_fuse(self) -> bool:
-        return type(self.encoder).call is Encoder.call and not any(
-            step.activity_regularizer for step in self._steps()[:3]
+    def _pools_drive(self) -> bool:
+        steps = self._steps()[:3]
+        return (
+            type(self.encoder).call is Encoder.call
+            and type(steps[-1]) is MaxPool
+            and not any(step.activity_regularizer for step in steps)
         )
 
     def _is_increasing(self) -> bool:
@@ -111,15 +113,12 @@ class Stage(keras.layers.Layer):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x, steps, absolute = inputs, self._steps(), type(self.rectifier) is AbsRectifier
-        if self._can_fuse() and (absolute or self._is_increasing()):
-            encoder, _, *steps = steps
-            drive = encoder._drive(encoder._to_last(x))
-            if type(steps[0]) is MaxPool:
-                # The activation is monotone, so it need only see the winners.
-                drive = encoder._from_last(magnitude(drive) if absolute else drive)
-                drive = encoder._to_last(steps.pop(0)(drive))
-            drive = drive if absolute else keras.ops.relu(drive)
-            x = encoder._from_last(encoder._activate(drive, rectify=True))
+        if self._pools_drive() and (absolute or self._is_increasing()):
+            # The rectified activation is monotone, so it need only see the winners.
+            encoder, rectifier, pooling, *steps = steps
+            drive = encoder._from_last(encoder._drive(encoder._to_last(x)))
+            drive = pooling(rectifier(drive)) if absolute else rectifier(pooling(drive))
+            x = rectifier(encoder._from_last(encoder._activate(encoder._to_last(drive))))
         for step in steps:
             x = step(x, training=training)
         return x
