@@ -68,7 +68,7 @@ class Budget(NamedTuple):
     patches: int = 20_000
     pretraining_epochs: int = 3
     pretraining_l1: float = 2.0
-    dropout: float = 0.5
+    dropout: float = 0.0
     # With ridges the classifier is solved in closed form.
     ridges: tuple[float, ...] | None = None
     # Further arguments of each stage's `Pretraining`.
@@ -86,13 +86,12 @@ CALTECH_BUDGET = Budget(
     weight_decay=0.0,
     pretraining_epochs=2,
     pretraining_l1=0.7,
-    dropout=0.0,
     ridges=(0.2, 0.6, 1.8),
     stages=({"max_iterations": 10}, {"max_iterations": 10, "l1": 3.0, "discriminative_weight": 15}),
 )
 BUDGETS = {
     1: CALTECH_BUDGET,
-    2: Budget(epochs=5, batch_size=80, learning_rate=5e-3, weight_decay=0.15),
+    2: Budget(epochs=12, batch_size=80, learning_rate=5e-3, weight_decay=0.15, dropout=0.7),
     3: CALTECH_BUDGET,
 }
 
