@@ -41,7 +41,7 @@ def under_xla() -> bool:
 def materialize(x: Tensor) -> Tensor:
     """Make XLA store `x` as it is, instead of merging its computation into each use.
 
-    Only for hand-written gradients: it has no derivative, and exporters do not know it.
+    Only within `ops.custom_gradient`, as it has no derivative. Exporters do not know it.
     """
     if not (under_xla() and on_cpu()):
         return x

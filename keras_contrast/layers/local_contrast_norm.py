@@ -59,6 +59,10 @@ class LocalContrastNorm(ImageLayer):
         self.across_channels = bool(across_channels)
         self.implementation = _checks.choice("implementation", implementation, BLUR_PATHS)
 
+    def build(self, input_shape: Shape) -> None:
+        if self._shape_to_last(input_shape)[3] is None:
+            raise _checks.invalid("input_shape", input_shape, "known along the channel axis")
+
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
         x = self._to_last(inputs)

@@ -31,6 +31,17 @@ def test_lista(steps, self_inhibition, size, xla):
     assert_matches(layer, x, formula, xla)
 
 
+def test_lista_on_maps_large_enough_to_be_summed_in_slices():
+    x = normal(2, 45, 41, 1)
+    layer = perturb(layers.LISTAEncoder(21, 3, self_inhibition=True), x.shape)
+
+    def formula(x, kernel, inhibition, threshold, log_beta):
+        drive = reference.conv(x, kernel)
+        return reference.lista(drive, inhibition, np.abs(threshold), np.exp(log_beta), 1)
+
+    assert_matches(layer, x, formula, XLA_MODES[-1])
+
+
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize(
     ("shape", "size", "strides", "padding"),
@@ -66,8 +77,12 @@ def test_the_choice_of_path(monkeypatch):
     assert paths.conv_path("auto", (16, 143, 143, 1), (9, 9, 1, 64), (1, 1)) == "patches"
     assert max(paths.fourier_tile((1, 4000, 3000, 64), second[1])) <= 24
     assert paths.blur_path("auto", (1, 4000, 3000, 1)) == "direct"
+    assert [paths.shrink_path(dtype) for dtype in ("float32", "float64")] == ["rational", "exact"]
+    assert paths.summed_slices((2, 43, 39, 21), 1) > 1
+    assert paths.summed_slices((2, 37, 29, 35), 3) > 1
     monkeypatch.setattr(_backend, "on_cpu", lambda: False)
     assert paths.conv_path("auto", *second) == "direct"
+    assert paths.shrink_path("float32") == "exact"
 
 
 def test_paths_load_each_others_weights(tmp_path):

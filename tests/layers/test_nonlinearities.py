@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import reference
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
@@ -53,11 +53,13 @@ def test_gradients_at_and_inside_the_threshold_are_zero(case):
         assert_allclose(slope, 0)
 
 
+@pytest.mark.parametrize("xla", XLA_MODES)
+@example(threshold=0.0, beta=10.0)
 @given(st.floats(0, 5), st.floats(0.1, 200))
-def test_shrinkage_is_odd_monotone_and_exact_far_out(threshold, beta):
+def test_shrinkage_is_odd_monotone_and_exact_far_out(xla, threshold, beta):
     x = np.concatenate([np.linspace(0, 10, 50), [100, 1e4]]).astype("float32")[:, None]
     layer = layers.SmoothShrink(threshold, beta)
-    y, slopes = gradients(layer, x)
+    y, slopes = gradients(layer, x, xla=xla)
     assert_allclose(y, reference.shrink(x.astype("float64"), threshold, beta), 1e-5, 1e-5)
     assert_allclose(array(layer(-x)), -y, 1e-5, 1e-6)
     assert y[0] == 0
@@ -67,8 +69,10 @@ def test_shrinkage_is_odd_monotone_and_exact_far_out(threshold, beta):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_nan_stays_nan(case):
-    assert np.isnan(array(CASES[case][0]()(np.full((1, 16), np.nan)))).all()
+@pytest.mark.parametrize("xla", XLA_MODES)
+def test_nan_stays_nan(case, xla):
+    y, _ = gradients(CASES[case][0](), np.full((1, 16), np.nan, "float32"), xla=xla)
+    assert np.isnan(y).all()
 
 
 def test_a_threshold_pushed_below_zero_stays_valid():

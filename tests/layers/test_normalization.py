@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import reference
@@ -19,6 +20,7 @@ every_path = pytest.mark.parametrize("path", ["direct", "banded"])
         ((2, 13, 10, 3), "mean", True),
         ((2, 13, 10, 3), "mean", False),
         ((2, 3, 2, 2), 0.8, True),
+        ((2, 37, 29, 35), "mean", True),
         ((1, 530, 21, 1), 1.0, False),
     ],
 )
@@ -44,6 +46,11 @@ def test_a_constant_image_gives_zero(path, level, xla):
 def test_brightness_and_contrast_do_not_matter(gain, offset):
     x, layer = normal(1, 9, 8, 2), layers.LocalContrastNorm(5)
     assert_allclose(array(layer(gain * (x + offset))), array(layer(x)), atol=1e-4)
+
+
+def test_the_number_of_channels_must_be_known():
+    with pytest.raises(ValueError, match="known along the channel axis"):
+        layers.LocalContrastNorm()(keras.Input((7, 6, None)))
 
 
 def test_valid_padding_crops():
