@@ -91,7 +91,7 @@ CALTECH_BUDGET = Budget(
 )
 BUDGETS = {
     1: CALTECH_BUDGET,
-    2: Budget(epochs=12, batch_size=80, learning_rate=5e-3, weight_decay=0.15, dropout=0.7),
+    2: Budget(epochs=5, batch_size=80, learning_rate=5e-3, weight_decay=0.15, dropout=0.5),
     3: CALTECH_BUDGET,
 }
 
