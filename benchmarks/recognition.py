@@ -24,7 +24,6 @@ LAMBDAS = [0, 0.04, 0.4, 4]
 # A search trains on a part of the training images, for this many epochs.
 SEARCH_IMAGES, SEARCH_EPOCHS = {1: 1020, 2: 9600}, 2
 CIFAR_VALIDATION = 5000
-CHANGEABLE = {"epochs": int, "patches": int, "dropout": float}
 
 
 class ProtocolHyperModel(kc.tuning.RecognizerHyperModel):
@@ -84,7 +83,7 @@ def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) ->
 def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespace) -> None:
     name = f"table-{args.table}-row-{number}-seed-{seed}"
     row = tables.find_row(args.table, number)
-    changes = {key: value for key in CHANGEABLE if (value := getattr(args, key)) is not None}
+    changes = {key: value for key in tables.CHANGEABLE if (value := getattr(args, key)) is not None}
     budget = tables.budget(args.table, row, **changes)
     # Runs with changes are kept apart from those that share the table's budget.
     name = "".join(f"{key}-{value}-" for key, value in changes.items()) + name
@@ -109,8 +108,10 @@ def main() -> None:
     parser.add_argument("data", help="CIFAR-10 for Table 2, Caltech-101 for the others")
     parser.add_argument("--rows", type=int, nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="also of the splits")
-    for key, kind in CHANGEABLE.items():
-        parser.add_argument(f"--{key}", type=kind, help="default: the table's budget")
+    for key, kind in tables.CHANGEABLE.items():
+        parser.add_argument(
+            f"--{key.replace('_', '-')}", type=kind, help="default: the table's budget"
+        )
     args = parser.parse_args()
     for seed in args.seeds:
         if args.table == 2:

@@ -69,6 +69,8 @@ class Budget(NamedTuple):
     pretraining_epochs: int = 3
     pretraining_l1: float = 2.0
     dropout: float = 0.0
+    # Of `YUVContrastNorm`, so only for colour images.
+    chroma_offset: float | None = None
     # With ridges the classifier is solved in closed form.
     ridges: tuple[float, ...] | None = None
     # Further arguments of each stage's `Pretraining`.
@@ -94,12 +96,13 @@ BUDGETS = {
     2: Budget(epochs=5, batch_size=80, learning_rate=5e-3, weight_decay=0.15, dropout=0.5),
     3: CALTECH_BUDGET,
 }
+CHANGEABLE = {"epochs": int, "patches": int, "dropout": float, "chroma_offset": float}
 
 
-def preprocessing(table: int, split: splits.Split) -> keras.layers.Layer:
+def preprocessing(table: int, split: splits.Split, budget: Budget) -> keras.layers.Layer:
     if table != 2:
         return kc.layers.GrayContrastNorm()
-    layer = kc.layers.YUVContrastNorm(floor="mean")
+    layer = kc.layers.YUVContrastNorm(floor="mean", chroma_offset=budget.chroma_offset or 0.0)
     layer.adapt(split.train[0])
     return layer
 
@@ -114,7 +117,7 @@ def network(
         lambda_l1=lambda_l1 if "L1" in row.protocol else 0.0,
         stages=sum(map(row.protocol.count, "RUD")),
         num_classes=split.classes,
-        preprocessing=preprocessing(table, split),
+        preprocessing=preprocessing(table, split, budget),
         dropout=budget.dropout,
         seed=seed,
     )
@@ -175,9 +178,16 @@ def budget(table: int, row: Row, **changes: Any) -> Budget:
     changes = {key: value for key, value in changes.items() if value is not None}
     has_steps = "+" in row.protocol or not BUDGETS[table].ridges
     pretrains = bool({"U", "D"} & set(row.protocol))
-    for key, applies in {"epochs": has_steps, "dropout": has_steps, "patches": pretrains}.items():
-        if key in changes and not applies:
-            raise ValueError(f"--{key} does not apply to {row.protocol} in Table {table}.")
+    applies = {
+        "epochs": has_steps,
+        "dropout": has_steps,
+        "patches": pretrains,
+        "chroma_offset": table == 2,
+    }
+    for key in changes:
+        if not applies[key]:
+            flag = key.replace("_", "-")
+            raise ValueError(f"--{flag} does not apply to {row.protocol} in Table {table}.")
     shared = BUDGETS[table]._replace(**changes)
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1

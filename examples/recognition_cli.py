@@ -14,6 +14,7 @@ import keras_contrast as kc
 
 Recipe = Callable[[splits.Split, Path], kc.models.Recognizer]
 PAPERS_LAMBDA = 0.4
+PAPERS_FLAGS = ("row", "patches", "dropout", "chroma_offset", "lambda_l1")
 
 
 def parser(description: str | None, data: str) -> argparse.ArgumentParser:
@@ -27,6 +28,7 @@ def parser(description: str | None, data: str) -> argparse.ArgumentParser:
     )
     paper.add_argument("--patches", type=common.positive, help="to pre-train on")
     paper.add_argument("--dropout", type=float, help="before the classifier")
+    paper.add_argument("--chroma-offset", type=float, help="of CIFAR-10; the paper's is 0")
     best = parser.add_argument_group("--recipe best")
     best.add_argument("--width", type=common.positive, help="filters in stage two")
     return parser
@@ -37,9 +39,8 @@ def _row_recipe(table: int, args: argparse.Namespace) -> tuple[Recipe, paper_tab
     if args.lambda_l1 is not None and "L1" not in row.protocol:
         raise ValueError(f"--lambda-l1 does not apply to {row.protocol}, which has no penalty.")
     lambda_l1 = PAPERS_LAMBDA if args.lambda_l1 is None else args.lambda_l1
-    budget = paper_tables.budget(
-        table, row, epochs=args.epochs, patches=args.patches, dropout=args.dropout
-    )
+    changes = {key: getattr(args, key) for key in paper_tables.CHANGEABLE}
+    budget = paper_tables.budget(table, row, **changes)
 
     def train(split: splits.Split, checkpoints: Path) -> kc.models.Recognizer:
         model = paper_tables.network(table, row, split, budget, args.seed, lambda_l1)
@@ -52,7 +53,7 @@ def _row_recipe(table: int, args: argparse.Namespace) -> tuple[Recipe, paper_tab
 def run(
     table: int, load: Callable[[], splits.Split], best: Recipe, args: argparse.Namespace
 ) -> None:
-    for flag in ("row", "patches", "dropout", "lambda_l1") if args.recipe == "best" else ("width",):
+    for flag in PAPERS_FLAGS if args.recipe == "best" else ("width",):
         if getattr(args, flag) is not None:
             raise ValueError(
                 f"--{flag.replace('_', '-')} does not apply to --recipe {args.recipe}."

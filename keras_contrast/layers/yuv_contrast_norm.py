@@ -29,6 +29,8 @@ class YUVContrastNorm(ImageLayer):
 
     Args:
         floor: That of the normalisation: a positive number, or `"mean"`.
+        chroma_offset: Added to the standardised U and V; the paper has none. An encoder without
+            a bias, followed by `abs`, can hardly tell a colour from its opposite unless it has one.
         data_format: `"channels_last"` or `"channels_first"`.
 
     Examples:
@@ -40,10 +42,16 @@ class YUVContrastNorm(ImageLayer):
     """
 
     def __init__(
-        self, *, floor: float | str = 1.0, data_format: str | None = None, **kwargs: Any
+        self,
+        *,
+        floor: float | str = 1.0,
+        chroma_offset: float = 0.0,
+        data_format: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
         self.floor = checked_floor(floor)
+        self.chroma_offset = _checks.number("chroma_offset", chroma_offset)
         self.mean = add_constant_weight(self, "mean", 0, (3,), trainable=False)
         self.deviation = add_constant_weight(self, "deviation", 1, (3,), trainable=False)
 
@@ -68,7 +76,7 @@ class YUVContrastNorm(ImageLayer):
         x = widen(self._to_last(inputs))
         yuv = (project(x, constant_like(_RGB_TO_YUV, x)) - widen(self.mean)) / widen(self.deviation)
         luminance = contrast_normalize(yuv[..., :1], 9, 1.6, self.floor, across_channels=True)
-        return self._from_last(ops.concatenate([luminance, yuv[..., 1:]], -1))
+        return self._from_last(ops.concatenate([luminance, yuv[..., 1:] + self.chroma_offset], -1))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if self._shape_to_last(input_shape)[3] != 3:
@@ -76,4 +84,4 @@ class YUVContrastNorm(ImageLayer):
         return input_shape
 
     def get_config(self) -> Config:
-        return {**super().get_config(), "floor": self.floor}
+        return {**super().get_config(), "floor": self.floor, "chroma_offset": self.chroma_offset}

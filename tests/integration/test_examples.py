@@ -82,6 +82,7 @@ def test_earlier_results_are_kept(example):
         ("cifar10 --recipe best --row 2", "--row does not apply"),
         ("cifar10 --row 3 --patches 8", "--patches does not apply"),
         ("cifar10 --row 3 --lambda-l1 1", "--lambda-l1 does not apply"),
+        ("caltech101 --row 6 --chroma-offset 3", "--chroma-offset does not apply"),
         ("caltech101 --row 6 --epochs 2", "--epochs does not apply"),
         ("caltech101 --recipe best --epochs 2", "--epochs does not apply"),
     ],

@@ -114,6 +114,7 @@ def test_samples_are_independent(name):
         (layers.LocalContrastNorm, {}, {"window_size": 4}),
         (layers.LocalContrastNorm, {}, {"floor": "median"}),
         (layers.LocalContrastNorm, {}, {"floor": 0}),
+        (layers.YUVContrastNorm, {}, {"chroma_offset": float("nan")}),
         (layers.LISTAEncoder, {"units": 4}, {"connections": 4}),
         (layers.LISTAEncoder, {"units": 4}, {"steps": -1}),
         (layers.LISTAEncoder, {"units": 4}, {"implementation": "fft"}),

@@ -59,14 +59,17 @@ def test_valid_padding_crops():
     assert_allclose(y, reference.contrast_norm(x)[:, 4:-4, 4:-4], atol=1e-5)
 
 
-@pytest.mark.parametrize("scale", [1, 255])
-def test_cifar_preprocessing(scale):
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (255, 1.5)])
+def test_cifar_preprocessing(scale, offset):
     rgb = np.random.default_rng(0).random((20, 12, 12, 3))
-    layer = layers.YUVContrastNorm()
+    layer = layers.YUVContrastNorm.from_config(
+        layers.YUVContrastNorm(chroma_offset=offset).get_config()
+    )
     layer.adapt(rgb * scale)
     yuv = color.rgb2yuv(rgb)
     yuv = (yuv - yuv.mean((0, 1, 2))) / yuv.std((0, 1, 2))
     yuv[..., :1] = reference.contrast_norm(yuv[..., :1], floor=1.0)
+    yuv[..., 1:] += offset
     assert_allclose(array(layer(rgb * scale)), yuv, atol=1e-3)
 
 
