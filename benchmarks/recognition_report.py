@@ -29,8 +29,8 @@ CLAIMS = [
 ]
 
 
-def _runs(table: int, row: int, seed: int | str = "*") -> list[dict]:
-    return load(f"recognition/table-{table}-row-{row}-seed-{seed}")
+def _runs(table: int, row: int, seed: int | str = "*", changes: str = "") -> list[dict]:
+    return load(f"recognition/{changes}table-{table}-row-{row}-seed-{seed}")
 
 
 def _summary(runs: list[dict], key: str) -> str:
@@ -80,16 +80,16 @@ def table_3() -> Rows:
     return _paper_table(3)
 
 
-def longer_training() -> Rows:
-    yield ["Epochs", "Dropout", "Training accuracy", "Test accuracy", "Core-minutes"]
-    for run in load("recognition/epochs-*-table-2-row-11-seed-0"):
-        settings, result = run["settings"], run["scores"]
+def shifted_colour() -> Rows:
+    yield ["Chroma offset", "Epochs", "Row 3, R+R+", "Row 11, Dc+D+"]
+    for changes in ("", "chroma_offset-3.0-", "epochs-8-chroma_offset-3.0-"):
+        random, pretrained = (_runs(2, row, changes=changes) for row in (3, 11))
+        settings = pretrained[0]["settings"]
         yield [
+            f"{settings.get('chroma_offset', 0):g}",
             settings["epochs"],
-            f"{settings['dropout']:g}",
-            f"{100 * result['logs']['supervised']['accuracy'][-1]:.1f}",
-            f"{result['test']:.1f}",
-            _minutes([run]),
+            _summary(random, "test"),
+            _summary(pretrained, "test"),
         ]
 
 
