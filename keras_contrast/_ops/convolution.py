@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from keras_contrast._backend import materialize
 from keras_contrast._ops import paths
 from keras_contrast._ops.fourier import fourier_conv
-from keras_contrast._ops.products import project, with_stored_gradient
+from keras_contrast._ops.products import not_before, project, with_stored_gradient
 from keras_contrast._types import Tensor
 
 
@@ -28,7 +29,7 @@ def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
         height, width = y.shape[1:3]
         kernel_height, kernel_width, channels, units = kernel.shape
         # With channels first, each shifted copy moves whole rows.
-        patches = ops.transpose(x, (0, 3, 1, 2))
+        patches = materialize(not_before(ops.transpose(x, (0, 3, 1, 2)), upstream))
         patches = ops.concatenate([patches[..., j : j + width] for j in range(kernel_width)], 1)
         patches = ops.take(patches, np.add.outer(np.arange(kernel_height), np.arange(height)), 2)
         patches = ops.reshape(patches, (-1, math.prod(kernel.shape[:3]), height * width))

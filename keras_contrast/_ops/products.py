@@ -19,6 +19,14 @@ def with_stored_gradient(x: Tensor) -> Any:
     return x, gradient
 
 
+def not_before(x: Tensor, upstream: Tensor) -> Tensor:
+    """`x`, made to wait for `upstream`.
+
+    XLA would make a gradient's large copies of `x` during the forward pass, and hold their memory.
+    """
+    return x + 0 * ops.sum(ops.reshape(upstream, (-1,))[:1]) if under_xla() else x
+
+
 def transform(matrix: Array, x: Tensor) -> Tensor:
     """matrix @ x for a constant matrix."""
 
@@ -59,7 +67,8 @@ def _project_maps(x: Tensor, matrix: Tensor) -> Any:
         upstream = args[0] if upstream is None else upstream
         # XLA spreads a batch of products over the cores, but not one long one.
         area = x.shape[1] * x.shape[2]
-        rows = ops.reshape(ops.transpose(x, (0, 3, 1, 2)), (-1, matrix.shape[0], area))
+        planes = ops.transpose(not_before(x, upstream), (0, 3, 1, 2))
+        rows = ops.reshape(planes, (-1, matrix.shape[0], area))
         per_image = ops.matmul(rows, ops.reshape(upstream, (-1, area, matrix.shape[1])))
         return _project(upstream, ops.transpose(matrix)), ops.sum(per_image, 0)
 
