@@ -1,0 +1,321 @@
+"""The one guard against resuming a run in a directory that holds another.
+
+A run stores `describe` of its settings, and hands both descriptions to `refuse_changed` when it
+finds the directory again.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import dis
+import enum
+import functools
+import hashlib
+import inspect
+import itertools
+import json
+import math
+import os
+import sys
+import types
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import keras
+import numpy as np
+
+from keras_contrast import _batches
+from keras_contrast._types import Config
+
+Weights = Literal["none", "adapted", "all"]
+
+_VALUES_PER_PIECE = 2**20
+_LONGEST_LIST = 64
+_MOST_DIFFERENCES = 5
+# These tell where an object lives or what has been done with it, and not what it is.
+_INCIDENTAL = {"name", "module", "registered_name", "shared_object_id"}
+_INCIDENTAL |= {"build_config", "compile_config", "build_input_shape"}
+_LAYER_REFERENCES = ("keras_history", "input_layers", "output_layers")
+_STEERING_CALLBACKS = (
+    keras.callbacks.EarlyStopping,
+    keras.callbacks.LearningRateScheduler,
+    keras.callbacks.ReduceLROnPlateau,
+    keras.callbacks.SwapEMAWeights,
+)
+
+
+def describe(value: Any, weights: Weights = "adapted") -> Any:
+    """A JSON value that is the same, in any process, for things that would train alike.
+
+    Layers are described by their configs, less names, and by those `weights`: `"adapted"` means
+    the state of layers that have an `adapt` method. Functions are described by their code and
+    what it reads. A stream is never read, so a generator is known by its name alone.
+    """
+    return _Describer(weights).describe(value)
+
+
+def steering(callbacks: Any) -> list[keras.callbacks.Callback]:
+    """Those of Keras's callbacks that change a run's result. Others may come and go."""
+    return [each for each in keras.tree.flatten(callbacks) if isinstance(each, _STEERING_CALLBACKS)]
+
+
+def refuse_changed(
+    saved: Config, current: Config, argument: str, directory: str | os.PathLike[str]
+) -> None:
+    """Raise if two descriptions differ. `argument` is the one that named `directory`."""
+    differences = list(_differences(saved, current, ""))
+    if not differences:
+        return
+    if (more := len(differences) - _MOST_DIFFERENCES) > 0:
+        differences[_MOST_DIFFERENCES:] = [f"{more} more"]
+    raise ValueError(
+        f"`{argument}` holds a run that differs in {', '.join(differences)}. Choose another "
+        f"directory, or start this one afresh. Received: {argument}={os.fspath(directory)!r}"
+    )
+
+
+def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.get("class") != new.get("class"):
+            yield from _differences(old.get("class"), new.get("class"), path)
+            return
+        for key in {**old, **new}:
+            yield from _differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*pair, f"{path}[{index}]")
+    else:
+        change = f"{old!r}, now {new!r}"
+        yield f"{path} (was {change})" if len(change) < 60 else path
+
+
+def _digest(description: Any) -> str:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+
+
+def _array(array: Any) -> str:
+    digest = hashlib.sha256()
+    if len(array.shape):
+        rows = max(1, _VALUES_PER_PIECE // max(1, math.prod(array.shape[1:])))
+        pieces: Iterable[Any] = (array[i : i + rows] for i in range(0, array.shape[0], rows))
+    else:
+        pieces = [array]
+    for piece in map(_batches.to_numpy, pieces):
+        digest.update(piece.dtype.name.encode())
+        is_pointers = piece.dtype == object
+        digest.update(
+            _digest(describe(piece.tolist())).encode() if is_pointers else piece.tobytes()
+        )
+    return f"{tuple(map(int, array.shape))} {digest.hexdigest()}"
+
+
+def _in_any_order(rows: Any) -> int:
+    """A checksum that shuffling leaves alone."""
+    return sum(zlib.crc32(_array(np.asarray(row)).encode()) for row in rows)
+
+
+def _is_from_a_library(definition: Any) -> bool:
+    """Whether a class or function is installed code, which its name identifies."""
+    module = definition.__module__ or ""
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_known = module.partition(".")[0] in {"keras_contrast", *sys.stdlib_module_names}
+    return is_known or "site-packages" in file or "dist-packages" in file
+
+
+def _constructor_arguments(value: Any) -> Config:
+    names = inspect.signature(type(value).__init__).parameters
+    return {name: vars(value)[name] for name in names if name in vars(value)}
+
+
+def _reads(code: types.CodeType) -> Iterator[tuple[str, str | None]]:
+    """The outside variables that `code` reads, each with the attribute that it takes, if any."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for step, following in itertools.pairwise(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            is_attribute = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
+            yield step.argval, following.argval if is_attribute else None
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _reads(constant)
+
+
+def _surroundings(function: types.FunctionType) -> Config:
+    variables = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            variables[name] = cell.cell_contents
+    read = {}
+    for name, attribute in _reads(function.__code__):
+        # What is appended to is a log, and no input.
+        if name not in variables or attribute == "append":
+            continue
+        if attribute and isinstance(variables[name], argparse.Namespace | types.SimpleNamespace):
+            read[f"{name}.{attribute}"] = getattr(variables[name], attribute, None)
+        elif not inspect.ismodule(variables[name]):
+            read[name] = variables[name]
+    return read
+
+
+def _without_names(config: Any, positions: Mapping[str, int], is_reference: bool = False) -> Any:
+    """A Keras config in which a functional model refers to its layers by position."""
+    if isinstance(config, tuple | list):
+        return [_without_names(part, positions, is_reference) for part in config]
+    if not isinstance(config, dict):
+        return positions.get(config, config) if is_reference else config
+    kind = config.get("class_name")
+    if kind == "__lambda__":
+        return kind
+    if kind and isinstance(inner := config.get("config"), dict):
+        if kind.endswith("DTypePolicy"):
+            return inner["name"]
+        config = {**inner, "class": kind, "inputs": config.get("inbound_nodes")}
+        if kind == "RandomCrop":
+            # Alone among Keras's layers, it reports the seed that it drew for itself.
+            del config["seed"]
+    if "input_layers" in config:
+        own = {layer["name"]: place for place, layer in enumerate(config["layers"])}
+    else:
+        own = dict(positions)
+    return {
+        key: _without_names(
+            part, positions if key == "inputs" else own, is_reference or key in _LAYER_REFERENCES
+        )
+        for key, part in config.items()
+        if key not in _INCIDENTAL and part is not None
+    }
+
+
+class _Describer:
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        self._ancestors: list[int] = []
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, enum.Enum):
+            return str(value)
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)
+        if isinstance(value, str | int | float | None):
+            return value
+        if isinstance(value, bytes | complex | range | slice | np.dtype):
+            return repr(value)
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if id(value) in self._ancestors:
+            return "itself"
+        self._ancestors.append(id(value))
+        description = self._composite(value)
+        self._ancestors.pop()
+        return description
+
+    def _composite(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {str(key): self.describe(part) for key, part in value.items()}
+        if isinstance(value, set | frozenset):
+            return sorted(map(self.describe, value), key=_digest)
+        if isinstance(value, tuple | list):
+            parts = [self.describe(part) for part in value]
+            return parts if len(parts) <= _LONGEST_LIST else f"{len(parts)} of {_digest(parts)}"
+        if isinstance(value, types.CodeType):
+            return _digest([value.co_code.hex(), value.co_names, self.describe(value.co_consts)])
+        if inspect.isroutine(value) or inspect.isclass(value) or inspect.isgenerator(value):
+            return self._function(value)
+        if _batches.is_array(value) and hasattr(value, "__array__"):
+            return _array(value)
+        return {"class": type(value).__name__, **self.describe(self._contents(value))}
+
+    def _function(self, function: Any) -> Any:
+        if inspect.ismethod(function):
+            return self.describe([function.__func__, function.__self__])
+        if not inspect.isfunction(function) or _is_from_a_library(function):
+            return function.__name__
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        return self.describe(
+            {"code": function.__code__, "defaults": defaults, "reads": _surroundings(function)}
+        )
+
+    def _contents(self, value: Any) -> Config:
+        if isinstance(value, keras.layers.Layer):
+            return self._layer(value)
+        if hasattr(value, "get_config"):
+            return self._config(value)
+        if isinstance(value, functools.partial):
+            return {"function": value.func, "arguments": value.args, **value.keywords}
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, keras.callbacks.Callback):
+            given = _constructor_arguments(value)
+            # Keras turns its sign once it knows which way the metric improves.
+            return (
+                {**given, "min_delta": abs(given["min_delta"])} if "min_delta" in given else given
+            )
+        if isinstance(value, keras.utils.PyDataset):
+            return _py_dataset(value)
+        if hasattr(value, "element_spec"):
+            return _pipeline(value)
+        is_namespace = isinstance(value, argparse.Namespace | types.SimpleNamespace)
+        if is_namespace or not _is_from_a_library(type(value)):
+            return dict(getattr(value, "__dict__", {}))
+        return {"name": getattr(value, "__name__", None)}
+
+    def _config(self, value: Any) -> Config:
+        try:
+            with warnings.catch_warnings():
+                # Keras warns that lambdas are unsafe to load, but nothing is loaded here.
+                warnings.filterwarnings("ignore", "The object being serialized includes a `lambda`")
+                config = {"class_name": type(value).__name__, "config": value.get_config()}
+        except (NotImplementedError, TypeError):
+            # It could not be saved, but it can be trained.
+            config = _constructor_arguments(value)
+        return dict(_without_names(config, {}))
+
+    def _layer(self, layer: keras.layers.Layer) -> Config:
+        """The config, and what a config leaves out."""
+        functions, own_layers, state = [], [], []
+        for part in layer._flatten_layers():
+            given = _constructor_arguments(part).values()
+            functions += [f for f in given if inspect.isfunction(f) and not _is_from_a_library(f)]
+            if not _is_from_a_library(type(part)):
+                inner = part._flatten_layers(include_self=False, recursive=False)
+                own_layers.append([type(part).call, *map(self._config, inner)])
+            if self._weights == "adapted" and hasattr(part, "adapt"):
+                state += part.non_trainable_weights
+        state = layer.weights if self._weights == "all" else state
+        weights = state and _digest(self.describe(state))
+        extras = {"functions": functions, "own_layers": own_layers, "weights": weights}
+        return {**self._config(layer), **{key: part for key, part in extras.items() if part}}
+
+
+def _py_dataset(dataset: keras.utils.PyDataset) -> Config:
+    """Its arrays and lists, which it may shuffle in place, and its plain arguments."""
+    given = _constructor_arguments(dataset)
+    contents = {name: part for name, part in given.items() if np.isscalar(part)}
+    for name, part in vars(dataset).items():
+        if isinstance(part, list) or (isinstance(part, np.ndarray) and part.ndim):
+            contents[name] = _in_any_order(part)
+    return contents
+
+
+def _pipeline(dataset: Any) -> Config:
+    """A `tf.data.Dataset`'s steps with their tensors and functions; it has no public account."""
+    tensors = {
+        name: [part for part in keras.tree.flatten(parts) if _is_data(part)]
+        for name, parts in vars(dataset).items()
+        if name in ("_tensors", "_batch_size", "_count", "_filenames", "_start", "_stop")
+    }
+    return {
+        "elements": str(dataset.element_spec),
+        **{name.lstrip("_"): parts for name, parts in tensors.items()},
+        "function": getattr(getattr(dataset, "_map_func", None), "_func", None),
+        "inputs": dataset._inputs(),
+    }
+
+
+def _is_data(value: Any) -> bool:
+    return _batches.is_array(value) and value.dtype.is_numpy_compatible

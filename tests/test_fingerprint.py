@@ -1,0 +1,153 @@
+import argparse
+import dataclasses
+import functools
+import json
+import tracemalloc
+
+import keras
+import numpy as np
+import pytest
+
+import keras_contrast as kc
+from keras_contrast._fingerprint import describe, refuse_changed, steering
+
+X = np.random.default_rng(0).normal(size=(600, 3, 3, 1)).astype("float32")
+
+
+def changed(x, row=301):
+    x = x.copy()
+    x[row] += 1
+    return x
+
+
+def whitened(x):
+    whitening = kc.layers.Whitening()
+    whitening.adapt(x)
+    return keras.Sequential([keras.Input((3, 3, 1)), whitening, keras.layers.Dense(2)])
+
+
+def wired(swap):
+    inputs = keras.Input((4,))
+    first = keras.layers.Dense(4)(inputs)
+    second = keras.layers.Dense(4)(first)
+    inner = keras.Model(inputs, second - (first if swap else inputs))
+    outer = keras.Input((4,))
+    return keras.Model(outer, inner(inner(outer)))
+
+
+def recognizer(preprocessing):
+    stage = kc.models.Stage(kc.layers.LISTAEncoder(2, 2), kc.layers.AvgPool(2))
+    model = kc.models.Recognizer([stage], 2, preprocessing=preprocessing)
+    model.build((None, 4, 4, 1))
+    return model
+
+
+def reading(**flags):
+    args = argparse.Namespace(**flags)
+    return lambda model: model * args.ridge
+
+
+class Subclassed(keras.Model):
+    def __init__(self, options):
+        super().__init__()
+        self.dense = keras.layers.Dense(options.units)
+
+    def call(self, x):
+        return self.dense(x)
+
+
+class Feed(keras.utils.PyDataset):
+    def __init__(self, images):
+        super().__init__()
+        self.x = np.random.default_rng().permutation(images)
+
+
+def pipeline(x, scale=1.0):
+    tf = pytest.importorskip("tensorflow")
+    return tf.data.Dataset.from_tensor_slices(x).shuffle(9).batch(4).map(lambda b: b * scale)
+
+
+Settings = dataclasses.make_dataclass("Settings", ["l1"])
+KINDS = {
+    "one row": (lambda x: x.copy(), X, changed(X)),
+    "dtype": (lambda dtype: np.zeros(4, dtype), "int32", "float32"),
+    "tensor": (keras.ops.convert_to_tensor, X, changed(X)),
+    "list of images": (list, X, changed(X)),
+    "texts": (lambda text: np.array([text * 2], object), "a", "b"),
+    "class weights": (lambda weight: {0: 1.0, 1: weight}, float("nan"), 2.0),
+    "dataclass": (Settings, 0.5, 0.6),
+    "choice": (lambda r: kc.models.ContrastiveNoise(2, reference=r), "gaussian", "marginals"),
+    "zero moved": (lambda p: keras.layers.ZeroPadding2D(p), (0, 1), (1, 0)),
+    "dtype policy": (lambda d: keras.layers.Dense(2, dtype=d), "float32", "mixed_bfloat16"),
+    "seed": (lambda seed: kc.layers.TanhEncoder(2, seed=seed), 0, 1),
+    "adapted state": (whitened, X, 2 * X),
+    "wiring": (wired, False, True),
+    "preprocessing": (lambda s: recognizer(keras.layers.Rescaling(s)), 1.0, 0.5),
+    "unseeded crop": (lambda side: keras.layers.RandomCrop(side, side), 2, 3),
+    "lambda layer": (lambda s: keras.layers.Lambda(lambda x: x * s), 1.0, 2.0),
+    "activation": (lambda s: keras.layers.Dense(2, activation=lambda x: x * s), 1.0, 2.0),
+    "subclass": (lambda units: Subclassed(argparse.Namespace(units=units)), 2, 3),
+    "optimizer": (lambda clip: keras.optimizers.Adam(clipnorm=clip), None, 1.0),
+    "schedule": (
+        lambda n: keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.1, n)),
+        5,
+        6,
+    ),
+    "callback": (lambda patience: keras.callbacks.EarlyStopping(patience=patience), 1, 2),
+    "code": (lambda low: (lambda x: x + 1) if low else (lambda x: x + 2), True, False),
+    "closure": (lambda x: lambda model: model(x.reshape(-1)), X, changed(X)),
+    "flag": (lambda ridge: reading(ridge=ridge, unread=np.random.default_rng().random()), 1.0, 2.0),
+    "partial": (lambda row: functools.partial(changed, row=row), 1, 2),
+    "PyDataset": (Feed, X, changed(X)),
+    "tf.data": (pipeline, X, changed(X)),
+    "tf.data's map": (lambda scale: pipeline(X, scale), 1.0, 2.0),
+}
+
+
+@pytest.mark.parametrize(("make", "one", "other"), KINDS.values(), ids=KINDS)
+def test_twins_pass_and_a_change_is_refused(make, one, other):
+    saved = json.loads(json.dumps(describe({"it": make(one)}), allow_nan=False))
+    refuse_changed(saved, describe({"it": make(one)}), "directory", "runs")
+    with pytest.raises(ValueError, match="differs in it"):
+        refuse_changed(saved, describe({"it": make(other)}), "directory", "runs")
+
+
+def test_the_error_names_the_setting_and_both_values():
+    old, new = (
+        describe({"model": kc.models.DPSD(kc.layers.LISTAEncoder(units))}) for units in (4, 5)
+    )
+    expected = r"`where` holds .* in model.encoder.units \(was 4, now 5\)\. .* where='runs'"
+    with pytest.raises(ValueError, match=expected):
+        refuse_changed(old, new, "where", "runs")
+
+
+def test_which_weights_count():
+    assert describe(whitened(X), "none") == describe(whitened(2 * X), "none")
+    assert describe(whitened(X), "all") != describe(whitened(X), "all")
+
+
+def test_what_a_run_leaves_behind_is_no_change():
+    log, model = [], recognizer(keras.layers.BatchNormalization())
+    stopping = keras.callbacks.EarlyStopping("loss", min_delta=0.1)
+    settings = [model, stopping, lambda value: log.append(value)]
+    before = describe(settings)
+    log.append(1)
+    model.compile("sgd", "sparse_categorical_crossentropy", run_eagerly=True, jit_compile=False)
+    model.fit(np.ones((2, 4, 4, 1)), np.arange(2), callbacks=[stopping], verbose=0)
+    assert describe(settings) == before
+
+
+def test_only_callbacks_that_steer_count():
+    stopping = keras.callbacks.EarlyStopping()
+    assert steering([keras.callbacks.History(), stopping]) == [stopping]
+    assert steering(None) == []
+
+
+def test_an_array_is_hashed_in_pieces_whatever_its_layout():
+    large = np.broadcast_to(np.arange(1024, dtype="float32"), (8192, 1024))
+    tracemalloc.start()
+    description = describe(large)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < large.nbytes / 4
+    assert description == describe(np.asfortranarray(large))
