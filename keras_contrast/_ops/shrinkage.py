@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from keras_contrast._ops import paths
-from keras_contrast._ops.sums import sum_positions
+from keras_contrast._ops.precision import widen
+from keras_contrast._ops.sums import scale_channels, sum_positions
 from keras_contrast._types import Tensor
 
 # Past this exponent log(exp(u) + k) equals u to float64 precision.
@@ -76,7 +77,7 @@ def _rational_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
 def smooth_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
     """sign(x) (log(exp(β|x|) + exp(βb) − 1) / β − b), with b and β along the last axis.
 
-    β has no gradient here: see `sharpening`.
+    β has no gradient here: see `GainedShrinkage`.
     """
     beta = ops.stop_gradient(beta)
     rational = paths.shrink_path(keras.backend.standardize_dtype(x.dtype)) == "rational"
@@ -99,9 +100,24 @@ def smooth_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
     return shrink(x, threshold)
 
 
-def sharpening(beta: Tensor) -> Tensor:
-    """Ones that carry the gradient of β, through sh(x; b, cβ) = sh(cx; cb, β) / c.
+class GainedShrinkage:
+    """`smooth_shrink` with a gradient for β, through sh(x; b, cβ) = sh(cx; cb, β) / c.
 
-    An encoder folds them into its small matrices, which spares β's gradient most passes over maps.
+    `gain` is that c: ones that carry the gradient of β. An encoder folds them into its small
+    matrices, which spares that gradient most passes over maps.
     """
-    return beta / ops.stop_gradient(beta)
+
+    def __init__(self, threshold: Tensor, beta: Tensor) -> None:
+        self.threshold, self.beta = widen(threshold), widen(beta)
+        self.gain = self.beta / ops.stop_gradient(self.beta)
+
+    def keeping_gain(self, x: Tensor) -> Tensor:
+        """sh(x) · gain, from x · gain."""
+        return smooth_shrink(widen(x), self.threshold * self.gain, self.beta)
+
+    def removing_gain(self, x: Tensor) -> Tensor:
+        """sh(x), from x · gain."""
+        return scale_channels(self.keeping_gain(x), 1 / self.gain)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.removing_gain(scale_channels(widen(x), self.gain))

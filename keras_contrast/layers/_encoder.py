@@ -1,6 +1,7 @@
 """The linear filter bank that both encoders start with."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -30,6 +31,7 @@ class Encoder(ImageLayer):
         padding: str = "valid",
         implementation: str = "auto",
         seed: int | None = None,
+        kernel_multiplier: float = 1.0,
         kernel_initializer: Any = None,
         kernel_regularizer: Any = None,
         kernel_constraint: Any = None,
@@ -43,6 +45,7 @@ class Encoder(ImageLayer):
         self.padding = _checks.choice("padding", padding, ("valid", "same"))
         self.implementation = _checks.choice("implementation", implementation, CONV_PATHS)
         self.seed = None if seed is None else _checks.integer("seed", seed, 0)
+        self.kernel_multiplier = _checks.positive("kernel_multiplier", kernel_multiplier)
         self._kernel_options = WeightOptions(
             "kernel", kernel_initializer, kernel_regularizer, kernel_constraint
         )
@@ -66,7 +69,7 @@ class Encoder(ImageLayer):
         )
         window = self.kernel_size or ()
         fan_in = self.connection_table.sum(0) * math.prod(window)
-        self._kernel_multiplier = fan_in_multiplier(fan_in.max())
+        self._multiplier = self.kernel_multiplier * fan_in_multiplier(fan_in.max())
 
         def unit_variance_output(shape: Shape, dtype: str) -> Tensor:
             return scaled(keras.random.normal(shape, dtype=dtype, seed=seed), fan_in**-0.5)
@@ -79,7 +82,7 @@ class Encoder(ImageLayer):
 
     @property
     def _kernel_scale(self) -> Array:
-        return self.connection_table * self._kernel_multiplier
+        return self.connection_table * self._multiplier
 
     @property
     def kernel(self) -> Tensor:
@@ -91,7 +94,7 @@ class Encoder(ImageLayer):
         kernel = ops.convert_to_numpy(kernel)
         if kernel.shape != tuple(self._kernel.shape):
             raise _checks.invalid("kernel.shape", kernel.shape, str(tuple(self._kernel.shape)))
-        self._kernel.assign(kernel * self.connection_table / self._kernel_multiplier)
+        self._kernel.assign(kernel * self.connection_table / self._multiplier)
 
     def _filter(self, x: Tensor, kernel: Tensor) -> Tensor:
         kernel = ops.cast(kernel, self.compute_dtype)
@@ -108,6 +111,11 @@ class Encoder(ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._from_last(self._activate(self._drive(self._to_last(inputs))))
+
+    def call_on_winners(self, inputs: Tensor, select: Callable[[Tensor], Tensor]) -> Tensor:
+        """Like `call`, but activating only what `select` keeps of the drive, such as its maxima."""
+        drive = select(self._from_last(self._drive(self._to_last(inputs))))
+        return self._from_last(self._activate(self._to_last(drive)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if self.kernel_size is None:
@@ -143,5 +151,6 @@ class Encoder(ImageLayer):
             "padding": self.padding,
             "implementation": self.implementation,
             "seed": self.seed,
+            "kernel_multiplier": self.kernel_multiplier,
             **self._kernel_options.get_config(),
         }

@@ -6,6 +6,7 @@ from keras import ops
 from keras_contrast import _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
+from keras_contrast._ops.shrinkage import GainedShrinkage
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._encoder import Encoder
@@ -33,13 +34,19 @@ class LISTAEncoder(Encoder):
         self_inhibition: Whether the diagonal of `S` has an effect.
         threshold: The initial threshold of the shrinkage.
         beta: The initial sharpness of the shrinkage.
+        strides: As in `Conv2D`.
+        padding: `"valid"` or `"same"`.
+        data_format: `"channels_last"` or `"channels_first"`.
+        implementation: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
+        seed: Seeds the default filters and the table.
+        kernel_multiplier: A fixed factor between the stored kernel and the one in effect. It
+            scales Adam's steps, so a value below 1 suits filters that should end up short.
+        kernel_initializer: Sets `kernel`; by default to Gaussian filters of about unit length.
+        kernel_regularizer: Regularizer of `kernel`.
+        kernel_constraint: Constraint on `kernel`.
         inhibition_initializer: Sets `inhibition`.
         inhibition_regularizer: Regularizer of `inhibition`.
         inhibition_constraint: Constraint on `inhibition`.
-        **kwargs: `strides`, `padding`, `data_format`, `kernel_initializer`, `kernel_regularizer`
-            and `kernel_constraint` as in `Conv2D` (by default each filter starts as Gaussian
-            noise of about unit length); `seed` for that noise and the table; and
-            `implementation`: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
 
     Examples:
         >>> encoder = LISTAEncoder(16, 5, connections=2)
@@ -57,12 +64,35 @@ class LISTAEncoder(Encoder):
         self_inhibition: bool = False,
         threshold: float = 0.3,
         beta: float = 10.0,
+        strides: int | tuple[int, int] = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        implementation: str = "auto",
+        seed: int | None = None,
+        kernel_multiplier: float = 1.0,
+        kernel_initializer: Any = None,
+        kernel_regularizer: Any = None,
+        kernel_constraint: Any = None,
         inhibition_initializer: Any = "zeros",
         inhibition_regularizer: Any = None,
         inhibition_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(units, kernel_size, connections=connections, **kwargs)
+        super().__init__(
+            units,
+            kernel_size,
+            connections=connections,
+            strides=strides,
+            padding=padding,
+            data_format=data_format,
+            implementation=implementation,
+            seed=seed,
+            kernel_multiplier=kernel_multiplier,
+            kernel_initializer=kernel_initializer,
+            kernel_regularizer=kernel_regularizer,
+            kernel_constraint=kernel_constraint,
+            **kwargs,
+        )
         self.steps = _checks.integer("steps", steps, 0)
         self.self_inhibition = bool(self_inhibition)
         self.shrink = SmoothShrink(
@@ -103,17 +133,18 @@ class LISTAEncoder(Encoder):
         return self.shrink.beta
 
     def _drive(self, x: Tensor) -> Tensor:
-        gain = self.shrink._gain
+        shrink = GainedShrinkage(self.threshold, self.beta)
+        gain = shrink.gain
         filtered = drive = self._filter(x, widen(self.kernel) * gain)
         # Negating the small matrix spares the gradient a pass over the maps.
         lateral = ops.cast(-widen(self.inhibition) * gain / gain[:, None], self.compute_dtype)
         for _ in range(self.steps):
-            codes = ops.cast(self.shrink._of_gained(drive), self.compute_dtype)
+            codes = ops.cast(shrink.keeping_gain(drive), self.compute_dtype)
             drive = filtered + project(codes, lateral)
         return drive
 
     def _activate(self, drive: Tensor) -> Tensor:
-        return self.shrink._finish(drive)
+        return GainedShrinkage(self.threshold, self.beta).removing_gain(drive)
 
     def get_config(self) -> Config:
         shrink = self.shrink.get_config()

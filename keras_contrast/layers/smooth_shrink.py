@@ -5,9 +5,7 @@ import keras
 from keras import ops
 
 from keras_contrast import _checks
-from keras_contrast._ops.precision import widen
-from keras_contrast._ops.shrinkage import reflect, sharpening, smooth_shrink
-from keras_contrast._ops.sums import scale_channels
+from keras_contrast._ops.shrinkage import GainedShrinkage, reflect
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer
@@ -80,25 +78,11 @@ class SmoothShrink(ImageLayer):
         """The sharpness in effect, one for each channel."""
         return ops.exp(ops.clip(self._log_beta, *map(math.log, _BETA_RANGE)))
 
-    @property
-    def _gain(self) -> Tensor:
-        return sharpening(widen(self.beta))
-
-    def _of_gained(self, x: Tensor) -> Tensor:
-        """sh(x) * `_gain`, from x * `_gain`."""
-        return smooth_shrink(widen(x), widen(self.threshold) * self._gain, widen(self.beta))
-
-    def _finish(self, x: Tensor) -> Tensor:
-        """sh(x), from x * `_gain`."""
-        return ops.cast(scale_channels(self._of_gained(x), 1 / self._gain), self.compute_dtype)
-
-    def _shrink(self, x: Tensor) -> Tensor:
-        return self._finish(scale_channels(widen(x), self._gain))
-
     def call(self, inputs: Tensor) -> Tensor:
+        shrink = GainedShrinkage(self.threshold, self.beta)
         if len(inputs.shape) == 4:
-            return self._from_last(self._shrink(self._to_last(inputs)))
-        return self._shrink(ops.cast(inputs, self.compute_dtype))
+            return self._from_last(shrink(self._to_last(inputs)))
+        return ops.cast(shrink(ops.cast(inputs, self.compute_dtype)), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

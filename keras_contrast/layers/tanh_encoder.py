@@ -25,7 +25,7 @@ class TanhEncoder(Encoder):
         gain_initializer: Sets `gain`.
         gain_regularizer: Regularizer of `gain`.
         gain_constraint: Constraint on `gain`.
-        **kwargs: The same as for `LISTAEncoder`.
+        **kwargs: The arguments of `LISTAEncoder` from `strides` to `kernel_constraint`.
 
     Examples:
         >>> tuple(TanhEncoder(8)(np.zeros((2, 81))).shape)

@@ -59,7 +59,7 @@ class Stage(keras.layers.Layer):
         self.normalization, self.pooling, self.pool_first = normalization, pooling, bool(pool_first)
         self.state_penalty = SparseState(lambda_l1, dtype=self.dtype_policy)
         if not self.trainable:
-            for step in self._steps():
+            for step in self.steps():
                 step.trainable = False
 
     def _as_rectifier(self, rectifier: Any) -> keras.layers.Layer | None:
@@ -83,7 +83,8 @@ class Stage(keras.layers.Layer):
     def lambda_l1(self, value: float) -> None:
         self.state_penalty.lambda_l1 = _checks.number("lambda_l1", value)
 
-    def _steps(self) -> list[keras.layers.Layer]:
+    def steps(self) -> list[keras.layers.Layer]:
+        """The stage's layers, in the order in which they run."""
         middle = [self.normalization, self.pooling][:: -1 if self.pool_first else 1]
         steps = (self.encoder, self.rectifier, *middle, self.state_penalty)
         return [step for step in steps if step is not None]
@@ -92,10 +93,10 @@ class Stage(keras.layers.Layer):
         self.compute_output_shape(input_shape)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return build_in_turn(self._steps(), input_shape, self.compute_dtype)
+        return build_in_turn(self.steps(), input_shape, self.compute_dtype)
 
     def _pools_drive(self) -> bool:
-        steps = self._steps()[:3]
+        steps = self.steps()[:3]
         return (
             type(self.encoder).call is Encoder.call
             and type(steps[-1]) is MaxPool
@@ -112,13 +113,12 @@ class Stage(keras.layers.Layer):
         )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        x, steps, absolute = inputs, self._steps(), type(self.rectifier) is AbsRectifier
+        x, steps, absolute = inputs, self.steps(), type(self.rectifier) is AbsRectifier
         if self._pools_drive() and (absolute or self._is_increasing()):
             # The rectified activation is monotone, so it need only see the winners.
             encoder, rectifier, pooling, *steps = steps
-            drive = encoder._from_last(encoder._drive(encoder._to_last(x)))
-            drive = pooling(rectifier(drive)) if absolute else rectifier(pooling(drive))
-            x = rectifier(encoder._from_last(encoder._activate(encoder._to_last(drive))))
+            first, second = (rectifier, pooling) if absolute else (pooling, rectifier)
+            x = rectifier(encoder.call_on_winners(x, lambda drive: second(first(drive))))
         for step in steps:
             x = step(x, training=training)
         return x

@@ -106,7 +106,8 @@ def pretrain(
 
     # The stage's own padding, strides and layout have no place in DPSD, so a twin is trained.
     plain = {"padding": "valid", "strides": 1, "data_format": "channels_last", "trainable": True}
-    twin = type(encoder).from_config({**encoder.get_config(), **plain})
+    slowed = {"kernel_multiplier": encoder.kernel_multiplier / gain}
+    twin = type(encoder).from_config({**encoder.get_config(), **plain, **slowed})
     model = DPSD(
         twin,
         data.num_classes if protocol.discriminative else None,
@@ -120,7 +121,6 @@ def pretrain(
     twin.set_weights(encoder.get_weights())
     # Whatever noise a filter starts with stays in the directions that the data hardly has.
     twin.set_kernel(twin.kernel * _INITIAL_GAIN)
-    twin._kernel_multiplier /= gain
     feed = ArrayFeed(x, y if protocol.discriminative else None, batch_size, data.seed)
     model.compile(cosine_adam(settings.learning_rate, settings.epochs * len(feed)))
     if epochs := remaining_epochs(phase, model, settings.epochs, checkpoints):

@@ -168,7 +168,7 @@ def fit_protocol(
     _set_penalties(model, plans, lambda_l1)
     steps = model._steps()
     first_stage = steps.index(model.stages[0])
-    layout = [[type(p).__name__ for p in getattr(s, "_steps", list)()] for s in model.stages]
+    layout = [[type(p).__name__ for p in getattr(s, "steps", list)()] for s in model.stages]
     settings = {
         "protocol": plans,
         **supervision._asdict(),
