@@ -74,3 +74,8 @@ def standardize_pixels(x: Tensor, centres: Tensor, factors: Tensor) -> Any:
         return upstream * factors, -factors * _sum(lambda x: x, [upstream], 3), d_factors
 
     return (x - centres) * factors, gradient
+
+
+def per_sample(values: Tensor, keepdims: bool = False) -> Tensor:
+    """The sum over every axis but the first."""
+    return ops.sum(values, tuple(range(1, len(values.shape))), keepdims=keepdims)

@@ -47,6 +47,27 @@ def analyze(signal: Tensor, dictionary: Tensor) -> Tensor:
     return ops.conv(signal, ops.transpose(dictionary, (1, 2, 3, 0)), data_format="channels_last")
 
 
+def fold(images: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """Move each block of `strides` pixels into the channels, dropping incomplete blocks."""
+    if strides == (1, 1):
+        return images
+    (down, across), channels = strides, images.shape[-1]
+    height, width = ops.shape(images)[1] // down, ops.shape(images)[2] // across
+    blocks = images[:, : height * down, : width * across]
+    blocks = ops.swapaxes(ops.reshape(blocks, (-1, height, down, width, across * channels)), 2, 3)
+    return ops.reshape(blocks, (-1, height, width, down * across * channels))
+
+
+def unfold(images: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """The inverse of `fold`."""
+    if strides == (1, 1):
+        return images
+    (down, across), (_, height, width, _) = strides, ops.shape(images)
+    channels = images.shape[-1] // (down * across)
+    blocks = ops.swapaxes(ops.reshape(images, (-1, height, width, down, across * channels)), 2, 3)
+    return ops.reshape(blocks, (-1, height * down, width * across, channels))
+
+
 def squared_norm_bound(matrices: Tensor) -> Tensor:
     """An upper bound on the largest squared singular value among a stack of matrices.
 

@@ -9,6 +9,7 @@ from keras import ops
 from keras_contrast import _backend, _batches, _checks, solvers
 from keras_contrast._ops.precision import constant_like, widen
 from keras_contrast._ops.shrinkage import magnitude
+from keras_contrast._ops.sums import per_sample
 from keras_contrast._ops.synthesis import synthesize
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
@@ -17,7 +18,6 @@ from keras_contrast.models._bases import SelfSupervisedModel
 from keras_contrast.models._dictionary import Dictionary, coverage
 from keras_contrast.models._reseeding import AtomReseeding
 from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy, pool
-from keras_contrast.solvers._iterations import per_sample
 
 _RESEEDING_SAMPLES = 2048
 _CODES_PER_BATCH = 2**19

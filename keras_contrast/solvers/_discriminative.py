@@ -1,20 +1,15 @@
 """FISTA on DPSD's energy, w · C(y, Uz + r) + ‖x − Dz‖² + l1 · ‖z‖₁, inside a training step."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from keras import ops
 
-from keras_contrast._ops.shrinkage import magnitude, soft_threshold
-from keras_contrast._ops.synthesis import (
-    analyze,
-    convolution_norm_bound,
-    squared_norm_bound,
-    synthesize,
-)
+from keras_contrast import _sparse
+from keras_contrast._ops.shrinkage import magnitude
+from keras_contrast._ops.synthesis import squared_norm_bound
+from keras_contrast._sparse.steps import Smooth
 from keras_contrast._types import Tensor
-from keras_contrast.solvers._iterations import per_sample
 
 
 class LabelTerm(NamedTuple):
@@ -32,7 +27,7 @@ class LabelTerm(NamedTuple):
     def gradient(self, codes: Tensor) -> Tensor:
         error = ops.softmax(ops.matmul(pool(codes), self.kernel) + self.bias) - self.labels
         pooled = ops.matmul(error, ops.transpose(self.kernel)) * (self.weight / _positions(codes))
-        return pooled if len(codes.shape) == 2 else pooled[:, None, None]
+        return pooled[(slice(None), *[None] * (len(codes.shape) - 2))]
 
     def curvature(self, codes: Tensor) -> Tensor:
         return squared_norm_bound(self.kernel) * (self.weight / 2 / _positions(codes))
@@ -43,19 +38,34 @@ def _positions(codes: Tensor) -> int:
 
 
 def pool(codes: Tensor) -> Tensor:
-    return codes if len(codes.shape) == 2 else ops.mean(codes, (1, 2))
+    space = tuple(range(1, len(codes.shape) - 1))
+    return ops.mean(codes, space) if space else codes
 
 
-def _reconstruction_term(x: Tensor, atoms: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
-    """The gradient of ‖x − Dz‖², and a bound on its curvature."""
-    if len(atoms.shape) == 4:
-        bound = convolution_norm_bound(atoms, *x.shape[1:3])
-    else:
-        bound = squared_norm_bound(atoms)
-        if atoms.shape[0] < 2 * atoms.shape[1]:
-            gram, pull = 2 * analyze(atoms, atoms), 2 * analyze(x, atoms)
-            return lambda codes: ops.matmul(codes, gram) - pull, 2 * bound
-    return lambda codes: analyze(2 * (synthesize(codes, atoms) - x), atoms), 2 * bound
+class _Quadratic(NamedTuple):
+    """Least squares through the Gram matrix: one product instead of two."""
+
+    gram: Tensor
+    pull: Tensor
+
+    def descent(self, codes: Tensor, step: Tensor) -> Tensor:
+        return step * (self.pull - ops.matmul(codes, self.gram))
+
+
+class _Labelled(NamedTuple):
+    smooth: Smooth
+    term: LabelTerm
+
+    def descent(self, codes: Tensor, step: Tensor) -> Tensor:
+        return self.smooth.descent(codes, step) - step * self.term.gradient(codes)
+
+
+class _SignedL1(_sparse.L1):
+    """L1 whose weights may be negative, and then push codes away from zero."""
+
+    def prox(self, values: Tensor, step: Tensor = 1.0) -> Tensor:
+        size = ops.maximum(ops.abs(values) - step * self.weight, 0)
+        return ops.where(values < 0, -size, size)
 
 
 def minimize_energy(
@@ -66,39 +76,34 @@ def minimize_energy(
     iterations: int,
     term: LabelTerm | None = None,
     on_magnitudes: bool = False,
+    padding: str = "valid",
 ) -> Tensor:
     """With `on_magnitudes` the classifier sees |z|; E is then not convex, but never rises."""
-    gradient, curvature = _reconstruction_term(x, atoms)
-    step = 1 / (curvature if term is None else curvature + term.curvature(start))
-
-    def momentum(index: Tensor) -> Tensor:
-        index = ops.cast(index, start.dtype)
-        return index / (index + 3)
-
-    def iterate(index: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        codes, ahead = state
-        slope = gradient(ahead) if term is None else gradient(ahead) + term.gradient(ahead)
-        new = soft_threshold(ahead - step * slope, step * l1)
-        return new, new + momentum(index) * (new - codes)
+    operator = _sparse.operator_for(atoms, padding)
+    fit, penalty = _sparse.LeastSquares(operator, x), _sparse.L1(l1 / 2)
+    smooth: Smooth = fit
+    if len(atoms.shape) == 2 and atoms.shape[0] < 2 * atoms.shape[1]:
+        smooth = _Quadratic(operator.analyze(atoms), operator.analyze(x))
+    curvature = operator.squared_norm_bound(tuple(x.shape)[1:-1])
+    if term is not None:
+        # The core minimises half the energy.
+        term = term._replace(weight=term.weight / 2)
+        curvature = curvature + term.curvature(start)
+        if not on_magnitudes:
+            smooth = _Labelled(smooth, term)
+    step, state = 1 / curvature, _sparse.FistaState.at(start)
 
     if term is None or not on_magnitudes:
-        return ops.fori_loop(0, iterations, iterate, (start, start))[0]
+        return _sparse.fista(
+            lambda _, codes: _sparse.proximal_step(codes, smooth, penalty, step), state, iterations
+        ).codes
+
+    def descend(_: Tensor, codes: Tensor) -> Tensor:
+        # Linearised in |z|, the label term only shifts each code's threshold.
+        shifted = _SignedL1(penalty.weight + term.gradient(magnitude(codes)))
+        return _sparse.proximal_step(codes, smooth, shifted, step)
 
     def energy(codes: Tensor) -> Tensor:
-        value = per_sample(ops.square(x - synthesize(codes, atoms)), keepdims=True)
-        value += l1 * per_sample(magnitude(codes), keepdims=True)
-        return value + ops.reshape(term.value(magnitude(codes)), ops.shape(value))
+        return fit.value(codes) + penalty.value(codes) + term.value(magnitude(codes))
 
-    def descend(index: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        codes, ahead, lowest = state
-        # Linearised in |z|, the label term only shifts each code's threshold.
-        threshold = step * (l1 + term.gradient(magnitude(ahead)))
-        target = ahead - step * gradient(ahead)
-        size = ops.maximum(ops.abs(target) - threshold, 0)
-        new = ops.where(target < 0, -size, size)
-        value = energy(new)
-        better = value <= lowest
-        ahead = ops.where(better, new + momentum(index) * (new - codes), codes)
-        return ops.where(better, new, codes), ahead, ops.where(better, value, lowest)
-
-    return ops.fori_loop(0, iterations, descend, (start, start, energy(start)))[0]
+    return _sparse.fista(descend, state, iterations, objective=energy).codes

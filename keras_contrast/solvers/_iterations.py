@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_contrast._backend import compiled
 from keras_contrast._ops.shrinkage import soft_threshold
+from keras_contrast._ops.sums import per_sample
 from keras_contrast._types import Tensor
 from keras_contrast.solvers._operators import Convolution, Matrix
 
@@ -52,10 +53,6 @@ class Problem(NamedTuple):
 
 
 State = tuple[Tensor, ...]
-
-
-def per_sample(values: Tensor, keepdims: bool = False) -> Tensor:
-    return ops.sum(values, tuple(range(1, len(values.shape))), keepdims=keepdims)
 
 
 def _proximal_step(problem: Problem, codes: Tensor) -> Tensor:

@@ -1,0 +1,106 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+from numpy.testing import assert_allclose
+from support import array, normal
+
+from keras_contrast import _sparse
+
+tensor = ops.convert_to_tensor
+
+
+def stamped(atoms, size, padding, strides):
+    """The operator as a matrix: each atom written out at each place where it may lie."""
+    taps = atoms.shape[1:-1]
+    starts = [
+        range(min(s - k, 0), side, s) if padding == "full" else range(0, side - k + 1, s)
+        for side, k, s in zip(size, taps, strides, strict=True)
+    ]
+    rows = []
+    for *corner, atom in itertools.product(*starts, atoms):
+        canvas = np.zeros((*(side + 20 for side in size), atoms.shape[-1]))
+        canvas[tuple(slice(10 + c, 10 + c + k) for c, k in zip(corner, taps, strict=True))] = atom
+        rows.append(canvas[(slice(10, -10),) * len(size)].ravel())
+    return np.array(rows), tuple(map(len, starts))
+
+
+@pytest.mark.parametrize("padding", ["valid", "full"])
+@pytest.mark.parametrize(
+    ("size", "taps", "strides"),
+    [
+        ((7, 6), (3, 4), (1, 1)),
+        ((9, 8), (4, 3), (2, 2)),
+        ((8, 9), (2, 5), (3, 1)),
+        ((11,), (4,), (1,)),
+        ((40,), (5,), (3,)),
+    ],
+)
+def test_convolution_is_its_matrix(size, taps, strides, padding):
+    atoms, x = normal(3, *taps, 2), normal(2, *size, 2, seed=1)
+    matrix, code_size = stamped(atoms, size, padding, strides)
+    operator = _sparse.Convolution(tensor(atoms), padding, strides)
+    codes = normal(2, *code_size, 3, seed=2)
+    assert operator.code_size(size) == code_size
+    made = array(operator.synthesize(tensor(codes), size))
+    assert_allclose(made, (codes.reshape(2, -1) @ matrix).reshape(x.shape), atol=1e-5)
+    found = array(operator.analyze(tensor(x)))
+    assert_allclose(found, (x.reshape(2, -1) @ matrix.T).reshape(codes.shape), atol=1e-5)
+    assert operator.code_size(operator.synthesize(tensor(codes)).shape[1:-1]) == code_size
+    here, anywhere = (array(operator.squared_norm_bound(known)) for known in (size, None))
+    assert np.linalg.norm(matrix, 2) ** 2 <= min(here, anywhere) * 1.0001
+
+
+def test_the_norm_bound_for_any_size_is_close():
+    # A box of 3×4 ones multiplies a constant by 12.
+    bound = array(_sparse.Convolution(ops.ones((1, 3, 4, 1))).squared_norm_bound())
+    assert 144 <= bound < 144 * 1.06
+
+
+def test_a_step_traces_with_unknown_sizes():
+    class Step(keras.layers.Layer):
+        def call(self, x):
+            fit = _sparse.LeastSquares(
+                _sparse.Convolution(tensor(normal(3, 3, 4, 1)), "full", 2), x
+            )
+            codes = _sparse.proximal_step(None, fit, _sparse.L1(1.0), 0.1)
+            return fit.residual(_sparse.proximal_step(codes, fit, _sparse.L1(1.0), 0.1))
+
+        def compute_output_shape(self, shape):
+            return shape
+
+    model = keras.Sequential([keras.Input((None, None, 1)), Step()])
+    for shape in [(1, 7, 8, 1), (2, 10, 5, 1)]:
+        x = normal(*shape)
+        assert_allclose(model.predict_on_batch(x), array(Step()(x)), atol=1e-5)
+
+
+def groups():
+    return _sparse.GroupL2(tensor([0.5, 2.0]), tensor(np.eye(2, dtype="float32")[[0, 1, 0, 1]]))
+
+
+@pytest.mark.parametrize(
+    ("make", "value", "lowest"),
+    [
+        (lambda: _sparse.L1(tensor([1.0, 0.0, 2.0, 0.5])), 11, -np.inf),
+        (groups, 2.5, -np.inf),
+        (lambda: _sparse.NonNegative(groups()), 2.5, 0),
+        (lambda: _sparse.Ridge(_sparse.NonNegative(_sparse.L1(1.0)), 0.2), 12, 0),
+        (lambda: _sparse.Ridge(groups(), 0.2), 7.5, -np.inf),
+    ],
+)
+def test_a_proximal_map_minimises_its_objective(make, value, lowest):
+    penalty, values = make(), normal(200, 4)
+    assert_allclose(array(penalty.value(tensor([[3.0, 0.0, 4.0, 0.0]]))), [value], 1e-6)
+
+    def objective(codes):
+        return np.square(codes - values).sum(1) / 2 + 0.7 * array(penalty.value(tensor(codes)))
+
+    best = array(penalty.prox(tensor(values), 0.7))
+    assert best.min() >= lowest
+    assert (best == 0).any()
+    for seed in range(1, 9):
+        nearby = (best + 0.02 * normal(200, 4, seed=seed)).clip(lowest)
+        assert (objective(best) <= objective(nearby) + 1e-6).all()
