@@ -10,6 +10,7 @@ from keras_contrast.data._loading import load_images, load_labelled
 from keras_contrast.data._patches import extract_patches
 from keras_contrast.data._pixels import fit_longest_side, letterbox
 from keras_contrast.data._samples import sample_photographs, sample_textures
+from keras_contrast.data._sources import list_images
 from keras_contrast.data._streaming import stream_patches
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "extract_patches",
     "fit_longest_side",
     "letterbox",
+    "list_images",
     "load_images",
     "load_labelled",
     "mean_per_class_accuracy",

@@ -1,13 +1,18 @@
-"""Argument types and checks that the data functions share."""
+"""Argument types, checks and messages that the data functions share."""
 
+import inspect
 import os
+import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
 from keras_contrast import _checks
 
-Source = str | os.PathLike[str]
+File = str | os.PathLike[str]
+Source = File | Sequence[File]
 Size = int | tuple[int, int]
+Range = tuple[float, float]
 
 
 def seeded(seed: int | None) -> np.random.Generator:
@@ -17,3 +22,16 @@ def seeded(seed: int | None) -> np.random.Generator:
 def reason(error: Exception) -> str:
     """The start of a library's message, short enough to quote on one line."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:120].rstrip(".")
+
+
+def some(names: Sequence[str]) -> str:
+    """A list short enough for a message."""
+    return f"{list(names[:6])}" + f" and {len(names) - 6} more" * (len(names) > 6)
+
+
+def warn(message: str) -> None:
+    """Warns at the line that called into the package, however deep the cause lies."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("keras_contrast."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -94,7 +94,10 @@ def flat_labels(labels: ArrayLike, name: str) -> Array:
             f"Received: {name}.shape={labels.shape}"
         )
     if labels.dtype.kind in "OSU":
-        return labels.astype(str)
+        try:
+            return np.array([y.decode() if isinstance(y, bytes) else str(y) for y in labels])
+        except UnicodeDecodeError as error:
+            raise _checks.invalid(name, error.object, "text in UTF-8") from None
     whole = np.isfinite(labels) & (labels == np.floor(labels))
     if not whole.all():
         row = whole.argmin()

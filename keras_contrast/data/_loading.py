@@ -1,18 +1,16 @@
 """Whole data sets in memory, from any kind of source."""
 
-import os
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
 from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.data._arguments import Size, Source, seeded
-from keras_contrast.data._folders import list_folder
+from keras_contrast.data._arguments import Range, Size, Source, seeded, warn
 from keras_contrast.data._labels import LabelledImages, interleave_classes
-from keras_contrast.data._npz import list_npz
-from keras_contrast.data._pixels import cover, with_channels
-from keras_contrast.data._tfds import list_tfds
+from keras_contrast.data._listing import Listing
+from keras_contrast.data._pixels import resized, with_channels
+from keras_contrast.data._sources import open_source
 
 
 def load_images(
@@ -21,17 +19,26 @@ def load_images(
     split: str = "train",
     grey: bool | None = None,
     size: Size | None = None,
+    resize: str | None = None,
     limit: int | None = None,
+    pattern: str | None = None,
+    value_range: Range | None = None,
 ) -> list[Array]:
     """Loads images without labels.
 
     Args:
-        source: A folder (searched at any depth, in sorted order), an image file, an `.npz` file
-            or a tensorflow-datasets name.
+        source: A folder (searched at any depth, in sorted order), an image file, a list of
+            image files, an `.npz` file or a tensorflow-datasets name.
         split: A split's name, or `"all"`. A source without splits is all `"train"`.
         grey: `True` for one channel, `False` for three, `None` for three if any loaded image has.
-        size: A side or `(height, width)`. Each image is scaled to cover it and centre-cropped.
+        size: A side or `(height, width)` for every image.
+        resize: How an image of another shape gets that size: `"crop"` keeps its centre,
+            `"stretch"` distorts it and `"pad"` centres it on black. `None` crops, and warns if
+            an image loses more than half.
         limit: The most images to load. The sample is random, and the same at every call.
+        pattern: A glob on file names, such as `"*.jpg"`, in any case. A leading `!` negates it.
+        value_range: The stored values of black and white. By default they follow from the bit
+            depth or, for floats and signed integers, from the values of the whole source.
 
     Returns:
         A list of float32 images in [0, 1], `(h, w, 1)` or `(h, w, 3)`.
@@ -48,7 +55,9 @@ def load_images(
         >>> [image.shape for image in images]
         [(8, 8, 1), (8, 8, 1)]
     """
-    return _load(source, split, grey, size, limit, labelled=False)[0]
+    shape = _checked_shape(size, resize, limit)
+    listing = open_source(source, split, pattern=pattern, value_range=value_range)
+    return _load(listing, grey, shape, resize, limit)[0]
 
 
 def load_labelled(
@@ -57,7 +66,11 @@ def load_labelled(
     split: str = "train",
     grey: bool | None = None,
     size: Size | None = None,
+    resize: str | None = None,
     limit: int | None = None,
+    pattern: str | None = None,
+    value_range: Range | None = None,
+    class_names: Sequence[str] | None = None,
 ) -> LabelledImages:
     """Loads images with their classes.
 
@@ -66,12 +79,19 @@ def load_labelled(
     Args:
         source: A folder with a subfolder for each class (optionally under `train/` and `test/`),
             an `.npz` file (`x_train`, `y_train`, `x_test`, `y_test`; or `x`, `y`; or `images`,
-            `labels`) or a tensorflow-datasets name.
+            `labels`), a tensorflow-datasets name, or a list of files in their classes' folders.
         split: A split's name, or `"all"`. A source without splits is all `"train"`.
         grey: `True` for one channel, `False` for three, `None` for three if any loaded image has.
-        size: A side or `(height, width)`. Each image is scaled to cover it and centre-cropped.
+        size: A side or `(height, width)` for every image.
+        resize: How an image of another shape gets that size: `"crop"` keeps its centre,
+            `"stretch"` distorts it and `"pad"` centres it on black. `None` crops, and warns if
+            an image loses more than half.
         limit: The most images to load. The sample is spread evenly over the classes, and is the
             same at every call.
+        pattern: A glob on file names, such as `"*.jpg"`, in any case. A leading `!` negates it.
+        value_range: The stored values of black and white. By default they follow from the bit
+            depth or, for floats and signed integers, from the values of the whole source.
+        class_names: The classes in the order of their ids. By default they are sorted.
 
     Returns:
         The images, their class ids and the class names. Ids agree between splits.
@@ -88,45 +108,51 @@ def load_labelled(
         >>> images.shape, labels.tolist(), class_names
         ((3, 8, 8, 1), [1, 0, 1], ['cat', 'dog'])
     """
-    images, labels, class_names = _load(source, split, grey, size, limit, labelled=True)
+    shape = _checked_shape(size, resize, limit)
+    listing = open_source(
+        source, split, True, pattern=pattern, value_range=value_range, class_names=class_names
+    )
+    images, labels = _load(listing, grey, shape, resize, limit)
     if len({image.shape for image in images}) > 1:
-        return LabelledImages(images, labels, class_names)
+        return LabelledImages(images, labels, listing.class_names)
     # Unlike np.stack, this releases each image as it is copied.
     stacked = np.empty((len(images), *images[0].shape), "float32")
     while images:
         stacked[len(images)] = images.pop()  # The right-hand side is evaluated first.
-    return LabelledImages(stacked, labels, class_names)
+    return LabelledImages(stacked, labels, listing.class_names)
+
+
+def _checked_shape(
+    size: Size | None, resize: str | None, limit: int | None
+) -> tuple[int, int] | None:
+    if limit is not None:
+        _checks.integer("limit", limit)
+    if resize is not None:
+        _checks.choice("resize", resize, ("crop", "stretch", "pad"))
+    return None if size is None else _checks.pair("size", size)
 
 
 def _load(
-    source: Source,
-    split: str,
+    listing: Listing,
     grey: bool | None,
-    size: Size | None,
+    shape: tuple[int, int] | None,
+    resize: str | None,
     limit: int | None,
-    labelled: bool,
-) -> tuple[list[Array], Array, list[str]]:
-    shape = None if size is None else _checks.pair("size", size)
-    if limit is not None:
-        _checks.integer("limit", limit)
-    if not isinstance(source, str | os.PathLike):
-        raise ValueError(
-            f"`source` must be a path or a name. Received: type(source)={type(source).__name__}"
-        )
-    path = Path(source).expanduser()
-    if source == "" or not path.exists():
-        listing = list_tfds(os.fspath(source), split, labelled)
-    elif path.is_file() and path.suffix.lower() == ".npz":
-        listing = list_npz(path, split, labelled)
-    else:
-        listing = list_folder(path, split, labelled)
-
+) -> tuple[list[Array], Array]:
     rows = np.sort(interleave_classes(listing.labels, seeded(0))[:limit])
-    images = []
+    images, halved = [], 0
     for image in listing.read(rows):
         if grey:
             image = with_channels(image, grey=True)
-        images.append(cover(image, *shape) if shape else image)
+        if shape:
+            halved += not 0.5 <= image.shape[0] * shape[1] / (image.shape[1] * shape[0]) <= 2
+            image = resized(image, *shape, resize or "crop")
+        images.append(image)
+    if halved and resize is None:
+        warn(
+            f"Cropping to `size` discarded more than half of {halved} of {len(images)} images. "
+            'Pass `resize="stretch"` or `"pad"` to keep them whole, or `"crop"` to accept it.'
+        )
     if not grey and (grey is not None or any(image.shape[-1] == 3 for image in images)):
         images = [with_channels(image, grey=False) for image in images]
-    return images, listing.labels[rows], listing.class_names
+    return images, listing.labels[rows]

@@ -2,56 +2,104 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from keras_contrast._types import Array
-from keras_contrast.data._arguments import reason
+from keras_contrast.data._arguments import Range, reason, warn
+from keras_contrast.data._classes import given_ids, number_classes
 from keras_contrast.data._labels import flat_labels
 from keras_contrast.data._listing import SPLIT_NAMES, Listing, choose_splits
-from keras_contrast.data._pixels import to_unit, value_range
+from keras_contrast.data._scale import Scale, Stored, white_of
 
 # Larger numbers are identifiers, not positions in a classifier's output.
 _MAX_CLASS_ID = 65_535
 
 
-def list_npz(path: Path, split: str, labelled: bool) -> Listing:
+def list_npz(
+    path: Path,
+    split: str,
+    labelled: bool,
+    value_range: Range | None,
+    class_names: list[str] | None,
+) -> Listing:
     arrays = _read_arrays(path)
     keys = {name: (f"x_{name}", f"y_{name}") for name in SPLIT_NAMES if f"x_{name}" in arrays}
-    for pair in (("x", "y"), ("images", "labels")):
-        if pair[0] in arrays:
-            keys.setdefault("train", pair)
+    for x, y, other in (("x", "y", "labels"), ("images", "labels", "y")):
+        if x in arrays:
+            keys.setdefault("train", (x, y if y in arrays or other not in arrays else other))
     if not keys:
         raise ValueError(f"{str(path)!r} must hold an array named x_train, x or images.")
     for x, _ in keys.values():
         _check_images(arrays[x], x, path)
-    # One range for all splits, so that a pixel value means the same in each.
-    black, white = value_range([arrays[x] for x, _ in keys.values()], str(path))
+    stacks = {
+        x: Stored(arrays[x], f"{path}[{x}]", white_of(arrays[x].dtype)) for x, _ in keys.values()
+    }
+    scale = Scale(value_range, stacks.values)
 
     if labelled:
+        wanted = " or ".join(f"{y} for {x}" for x, y in keys.values())
         keys = {name: (x, y) for name, (x, y) in keys.items() if y in arrays}
         if not keys:
-            raise ValueError(f"{str(path)!r} must hold labels named y_train, y or labels.")
-    chosen = [keys[name] for name in choose_splits(split, keys, path)]
-    images = [image for x, _ in chosen for image in arrays[x]]
-    labels, class_names = np.zeros(len(images), "int64"), []
+            raise ValueError(f"{str(path)!r} must hold labels named {wanted}.")
+    chosen = choose_splits(split, keys, path)
+    loaded = [stacks[keys[name][0]] for name in chosen]
+    _warn_of_other_readings(loaded, list(stacks.values()), scale)
+    images = [(stack, pixels) for stack in loaded for pixels in stack.pixels]
+    labels, names = np.zeros(len(images), "int64"), []
     if labelled:
-        flat = {y: flat_labels(arrays[y], y) for _, y in keys.values()}
-        for x, y in chosen:
-            if len(arrays[x]) != len(flat[y]):
+        flat = {name: flat_labels(arrays[y], y) for name, (_, y) in keys.items()}
+        for name in chosen:
+            x, y = keys[name]
+            if len(arrays[x]) != len(flat[name]):
                 raise ValueError(
-                    f"{str(path)!r} has {len(arrays[x])} images in {x} but {len(flat[y])} "
+                    f"{str(path)!r} has {len(arrays[x])} images in {x} but {len(flat[name])} "
                     f"labels in {y}."
                 )
-        classes = np.unique(np.concatenate(list(flat.values())))
+        labels, names = _number(flat, chosen, class_names, path)
+
+    def read(rows: Array) -> Iterator[Array]:
+        return (scale(images[i][0]._replace(pixels=images[i][1])) for i in rows)
+
+    return Listing(labels, names, read)
+
+
+def _number(
+    labels: dict[str, Array], chosen: list[str], class_names: list[str] | None, path: Path
+) -> tuple[Array, list[str]]:
+    names = [str(label) for split in chosen for label in labels[split].tolist()]
+    if class_names:
+        ids = given_ids(set(names), class_names)
+    else:
+        classes = np.unique(np.concatenate(list(labels.values())))
         if classes.dtype.kind == "i" and classes[0] >= 0 and classes[-1] <= _MAX_CLASS_ID:
             classes = np.arange(classes[-1] + 1)
-        labels = np.searchsorted(classes, np.concatenate([flat[y] for _, y in chosen]))
-        class_names = [str(name) for name in classes]
-    return Listing(
-        labels, class_names, lambda rows: (to_unit(images[i], black, white) for i in rows)
-    )
+        found = {split: [str(y) for y in np.unique(labels[split])] for split in labels}
+        class_names, ids = number_classes(found, [str(y) for y in classes], str(path))
+    return np.array([ids[name] for name in names], "int64"), class_names
+
+
+def _warn_of_other_readings(loaded: list[Stored], stacks: list[Stored], scale: Scale) -> None:
+    """An array, unlike an image file, does not say what its axes and values mean."""
+    for stack in loaded:
+        pixels, white = stack.pixels, scale.range_of(stack)[1]
+        if pixels.ndim == 4 and pixels.shape[-1] in (2, 4) and pixels[..., -1].min() < white:
+            warn(
+                f"Reading the last of the {pixels.shape[-1]} channels of {stack.name} as alpha, "
+                "over white. If it is data, store just the one or three channels that you want."
+            )
+        if pixels.ndim == 3 and pixels.shape[-1] == 3 and min(pixels.shape[:2]) > 8:
+            warn(
+                f"Reading {stack.name} as {len(pixels)} grey images 3 pixels wide. If it is one "
+                f"colour image, store it with the shape {(1, *pixels.shape)}."
+            )
+    whites = {s.name: scale.range_of(s)[1] for s in stacks if s.pixels.dtype.kind in "iu"}
+    if len(set(whites.values())) > 1:
+        warn(
+            f"The splits' types give white different values, {whites}. Pass `value_range` for one."
+        )
 
 
 def _read_arrays(path: Path) -> dict[str, Array]:

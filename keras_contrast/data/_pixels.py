@@ -1,4 +1,4 @@
-"""Changes of an image's value range, channels and size."""
+"""Changes of an image's channels and size."""
 
 from collections.abc import Sequence
 
@@ -12,40 +12,29 @@ from keras_contrast._types import Array
 LUMA = np.array([0.299, 0.587, 0.114], "float32")
 
 
-def value_range(arrays: Sequence[Array], name: str) -> tuple[float, float]:
-    """The values that stand for black and white in all of `arrays`."""
-    dtype = np.result_type(*arrays)
-    if dtype.kind == "u" and dtype.itemsize <= 2:
-        return 0, np.iinfo(dtype).max
-    low = float(np.min([array.min(initial=0) for array in arrays]))
-    high = float(np.max([array.max(initial=0) for array in arrays]))
-    if not np.isfinite(high - low):
-        raise ValueError(f"Pixels must be finite, but {name!r} holds NaN or infinity.")
-    if low == 0 and 2 <= high <= 255:
-        return 0, 255
-    if low == 0 and 255 < high <= 65535 and dtype.kind in "iu":
-        return 0, 65535
-    return low, max(high, 1) if low == 0 else high
-
-
-def to_unit(pixels: Array, black: float, white: float) -> Array:
-    """One image as float32 in [0, 1], with a channel axis and any alpha laid over white."""
-    image = np.atleast_3d(pixels).astype("float32")
-    image -= black
-    image /= white - black
-    if image.shape[-1] in (2, 4):
-        alpha = image[..., -1:]
-        image = image[..., :-1] * alpha + (1 - alpha)
-    return image.clip(0, 1, out=image)
-
-
 def with_channels(image: Array, grey: bool) -> Array:
     if image.shape[-1] == (1 if grey else 3):
         return image
     return (image @ LUMA).clip(0, 1)[..., None] if grey else image.repeat(3, axis=-1)
 
 
-def cover(image: Array, height: int, width: int) -> Array:
+def resized(image: Array, height: int, width: int, how: str) -> Array:
+    h, w = image.shape[:2]
+    if how == "crop":
+        return _cover(image, height, width)
+    if how == "stretch":
+        return _resize(image, height, width, (0, 0, w, h))
+    scale = min(height / h, width / w)
+    fitted = _resize(image, max(1, round(h * scale)), max(1, round(w * scale)), (0, 0, w, h))
+    return _centred(fitted, height, width, 0)
+
+
+def _centred(image: Array, height: int, width: int, fill: float) -> Array:
+    spare = (height - image.shape[0], width - image.shape[1], 0)
+    return np.pad(image, [(n // 2, (n + 1) // 2) for n in spare], constant_values=fill)
+
+
+def _cover(image: Array, height: int, width: int) -> Array:
     """Scales an image until it covers `(height, width)` and keeps the centre."""
     h, w = image.shape[:2]
     scale = min(h / height, w / width)
@@ -85,12 +74,12 @@ def _resize(image: Array, height: int, width: int, box: tuple[float, float, floa
     if image.shape[:2] == (height, width):
         return image
     planes = np.moveaxis(np.atleast_3d(image).astype("float32", copy=False), -1, 0)
-    resized = [
+    scaled = [
         np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.LANCZOS, box))
         for plane in planes
     ]
     # Lanczos overshoots at edges.
-    result = np.stack(resized, axis=-1).clip(planes.min(), planes.max())
+    result = np.stack(scaled, axis=-1).clip(planes.min(), planes.max())
     return result.reshape(height, width, *image.shape[2:])
 
 
@@ -107,6 +96,5 @@ def letterbox(images: Sequence[ArrayLike], side: int = 151) -> Array:
     squares = []
     for image in images:
         fitted = np.atleast_3d(fit_longest_side(image, side)).astype("float32").clip(0)
-        margins = [((side - n) // 2, (side - n + 1) // 2) for n in fitted.shape[:2]]
-        squares.append(np.pad(fitted, [*margins, (0, 0)], constant_values=-1))
+        squares.append(_centred(fitted, side, side, -1))
     return np.stack(squares)

@@ -1,7 +1,6 @@
 """Patches from a folder larger than memory."""
 
 import itertools
-import warnings
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -9,11 +8,12 @@ import numpy as np
 
 from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.data._arguments import Source, seeded
-from keras_contrast.data._decoding import read_image, read_size
-from keras_contrast.data._folders import image_files
+from keras_contrast.data._arguments import Range, Source, seeded, warn
+from keras_contrast.data._decoding import read_size, read_stored
 from keras_contrast.data._patches import extract_patches
 from keras_contrast.data._pixels import with_channels
+from keras_contrast.data._scale import Scale
+from keras_contrast.data._sources import find_files, scale_of
 
 _POOL_PATCHES = 2**16
 _POOL_BYTES = 2**27
@@ -29,6 +29,8 @@ def stream_patches(
     grey: bool = True,
     batches: int | None = None,
     seed: int | None = None,
+    pattern: str | None = None,
+    value_range: Range | None = None,
 ) -> Generator[Array, None, None]:
     """Yields batches of random patches, holding one image and a pool of patches at a time.
 
@@ -37,12 +39,16 @@ def stream_patches(
     visit gives the same number of patches, unless the image has fewer positions than that.
 
     Args:
-        source: A folder, of which `train/` is used if it has splits, or an image file.
+        source: A folder, of which `train/` is used if it has splits, an image file, or a list of
+            image files.
         size: The side of a patch. Smaller images are skipped with a warning.
         batch_size: The number of patches in a batch.
         grey: `True` for one channel, `False` for three.
         batches: The number of batches, or `None` for no end.
         seed: Seeds the order and the positions.
+        pattern: A glob on file names, such as `"*.jpg"`, in any case. A leading `!` negates it.
+        value_range: The stored values of black and white. By default they follow from the bit
+            depth or, for floats and signed integers, from the values of the whole source.
 
     Returns:
         A generator of float32 arrays `(batch_size, size, size, c)`.
@@ -60,19 +66,15 @@ def stream_patches(
     rng = seeded(seed)
     if grey not in (True, False):
         raise ValueError(f"`grey` must be True or False for a stream. Received: grey={grey!r}")
-    root = Path(source).expanduser()
-    if not root.exists():
-        raise FileNotFoundError(
-            f"`source` must be an existing folder or image file. Received: source={str(source)!r}"
-        )
-    files = image_files(root, "train")
+    files, whole = find_files(source, "train", pattern)
+    scale = scale_of(whole, value_range)
     if not any(min(read_size(file)) >= size for file in files):
-        raise ValueError(f"`size` must fit in an image of {str(root)!r}. Received: size={size}")
+        raise ValueError(f"`size` must fit in an image of `source`. Received: size={size}")
     shape = (size, size, 1 if grey else 3)
     capacity = max(2 * batch_size, min(_POOL_PATCHES, _POOL_BYTES // (4 * int(np.prod(shape)))))
 
     def generate() -> Generator[Array, None, None]:
-        supply = _supply(files, size, grey, max(1, capacity // _IMAGES_IN_POOL), rng)
+        supply = _supply(files, scale, size, grey, max(1, capacity // _IMAGES_IN_POOL), rng)
         pool = np.empty((capacity, *shape), "float32")
         fresh, vacant = pool[:0], np.arange(capacity)
         for _ in steps:
@@ -89,7 +91,7 @@ def stream_patches(
 
 
 def _supply(
-    files: list[Path], size: int, grey: bool, per_image: int, rng: np.random.Generator
+    files: list[Path], scale: Scale, size: int, grey: bool, per_image: int, rng: np.random.Generator
 ) -> Iterator[Array]:
     """The patches of one image after another, without end."""
     small: set[int] = set()
@@ -97,15 +99,12 @@ def _supply(
         for i in rng.permutation(len(files)):
             if i in small:
                 continue
-            image = read_image(files[i])
+            image = scale(read_stored(files[i]))
             rows, columns = (max(0, side - size + 1) for side in image.shape[:2])
             if count := min(per_image, rows * columns):
                 patches = extract_patches([image], size, count, int(rng.integers(2**63)))
                 yield with_channels(patches, grey)
                 continue
             if not small:
-                warnings.warn(
-                    f"Skipping images smaller than the {size}×{size} patch, such as {files[i]}",
-                    stacklevel=3,
-                )
+                warn(f"Skipping images smaller than the {size}×{size} patch, such as {files[i]}")
             small.add(i)

@@ -7,18 +7,30 @@ from typing import Any
 
 import numpy as np
 
+from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.data._arguments import reason
+from keras_contrast.data._arguments import Range, reason
+from keras_contrast.data._classes import given_ids
 from keras_contrast.data._decoding import decode
-from keras_contrast.data._folders import IMAGE_SUFFIXES
+from keras_contrast.data._files import IMAGE_SUFFIXES
 from keras_contrast.data._listing import Listing, MissingSplitError, choose_splits
+from keras_contrast.data._scale import Scale
 
 _NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 _FILE_NAME_KEYS = ("image/file_name", "image/filename", "file_name")
 
 
-def list_tfds(name: str, split: str, labelled: bool) -> Listing:
+def list_tfds(
+    name: str,
+    split: str,
+    labelled: bool,
+    pattern: str | None,
+    value_range: Range | None,
+    class_names: list[str] | None,
+) -> Listing:
     builder = _builder(name)
+    if pattern is not None:
+        raise _checks.invalid("pattern", pattern, "None for a tensorflow-datasets name")
     import tensorflow_datasets as tfds
 
     features = builder.info.features
@@ -59,14 +71,20 @@ def list_tfds(name: str, split: str, labelled: bool) -> Listing:
         if not len(order):
             raise MissingSplitError(f"This split of {name!r} has no labels. Received: {split=}")
 
+    scale = Scale(value_range, list)  # PNG and JPEG fix their white: there is nothing to survey.
+
     def read(rows: Array) -> Iterator[Array]:
         wanted = set(order[rows].tolist())
         encoded = {i: data for i, data in enumerate(column(image_key)) if i in wanted}
-        return (decode(io.BytesIO(encoded.pop(i)), f"{name}[{i}]") for i in order[rows])
+        return (scale(decode(io.BytesIO(encoded.pop(i)), f"{name}[{i}]")) for i in order[rows])
 
     # Some data sets, CIFAR-10 among them, learn their class names only while being prepared.
-    class_names = list(builder.info.features[label_key].names) if labelled else []
-    return Listing(labels[order], class_names, read)
+    names = list(builder.info.features[label_key].names) if labelled else []
+    labels = labels[order]
+    if class_names:
+        ids = given_ids([names[label] for label in np.unique(labels)], class_names)
+        labels = np.array([ids[names[label]] for label in labels], "int64")
+    return Listing(labels, class_names or names, read)
 
 
 def _builder(name: str) -> Any:

@@ -61,7 +61,7 @@ def test_modes(tmp_path, name, image, expected):
         (quantised(RGB, "uint16"), {}, RGB),
         (np.float32(GREY / 2), {}, GREY / 2),
         (np.float32(GREY * 204), {}, GREY * 0.8),
-        (np.float32(GREY * 6 - 3), {}, GREY),
+        (np.float32(RGB), {"photometric": "rgb"}, RGB),
     ],
 )
 def test_deep_tiff(tmp_path, pixels, options, expected):
@@ -110,9 +110,6 @@ def test_unusable_float_tiffs_are_named(tmp_path):
     tifffile.imwrite(tmp_path / "nan.tif", np.full((4, 6), np.nan, "float32"))
     with pytest.raises(ValueError, match=r"nan\.tif.*NaN"):
         read_image(tmp_path / "nan.tif")
-    tifffile.imwrite(tmp_path / "rgb.tif", np.float32(RGB), photometric="rgb")
-    with pytest.raises(OSError, match=r"rgb\.tif.*\.npz"):
-        read_image(tmp_path / "rgb.tif")
 
 
 def test_fit_longest_side():

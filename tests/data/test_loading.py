@@ -42,7 +42,7 @@ def test_grey_option():
 
 def test_size_covers_and_keeps_the_centre():
     np.savez("a.npz", x=np.pad(np.ones((1, 20, 40)), ((0, 0), (0, 0), (30, 30))))
-    assert_allclose(load_images("a.npz", size=10)[0], np.ones((10, 10, 1)))
+    assert_allclose(load_images("a.npz", size=10, resize="crop")[0], np.ones((10, 10, 1)))
     assert_allclose(load_images("a.npz", size=(2, 10))[0].mean(), 0.4, atol=0.02)
 
 
@@ -120,7 +120,7 @@ def test_npz_splits_share_range_and_classes():
         ({"x": PIXELS, "y": [0, 1, 0.5, 1]}, r"y\[2\]=0.5"),
         ({"x": PIXELS, "y": np.ones((4, 2))}, r"one-hot.*y.shape=\(4, 2\)"),
         ({"x": np.zeros((4, 3, 8, 8))}, r"x.shape=\(4, 3, 8, 8\)"),
-        ({"x": PIXELS * np.nan}, "NaN"),
+        ({"x": PIXELS * np.nan, "y": range(4)}, "NaN"),
         ({"x": PIXELS.astype(object)}, "without pickles"),
     ],
 )

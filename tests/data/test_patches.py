@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from keras_contrast.data import _streaming, extract_patches, read_image, stream_patches
+from keras_contrast.data import _streaming, extract_patches, stream_patches
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)
@@ -72,7 +72,8 @@ def folder(tmp_path, monkeypatch):
 
 def test_stream_is_lazy_mixed_and_reaches_every_file(folder, monkeypatch):
     reads = []
-    monkeypatch.setattr(_streaming, "read_image", lambda p: reads.append(p) or read_image(p))
+    read = _streaming.read_stored
+    monkeypatch.setattr(_streaming, "read_stored", lambda p: reads.append(p) or read(p))
     stream = stream_patches(folder, 4, 50, seed=0)
     first = next(stream)
     assert (first.shape, len(reads)) == ((50, 4, 4, 1), 64)

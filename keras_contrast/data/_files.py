@@ -1,0 +1,81 @@
+"""Finding and choosing image files."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from keras_contrast import _checks
+from keras_contrast.data._arguments import warn
+
+IMAGE_SUFFIXES = (
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),
+    *(".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
+)
+# Pictures that a person would expect to load, unlike notes and tables.
+_UNREAD_SUFFIXES = (
+    *(".arw", ".cr2", ".cr3", ".czi", ".dcm", ".dng", ".exr", ".fits", ".hdr", ".heic", ".heif"),
+    *(".hif", ".j2k", ".jxl", ".mpo", ".nd2", ".nef", ".orf", ".pfm", ".psd", ".raf", ".rw2"),
+)
+_MASK_ENDING = re.compile(r"[ _.-](mask|gt|label|seg|segmentation)$", re.IGNORECASE)
+_MASK_FOLDERS = {"annotations", "ground_truth", "groundtruth", "gt", "labels", "mask", "masks"}
+
+
+def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The visible pictures at any depth, in sorted order, whether or not their format is read."""
+    if (real := folder.resolve()) in ancestors:  # A link back up the tree.
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from walk(entry, (*ancestors, real))
+        elif entry.suffix.lower() in IMAGE_SUFFIXES + _UNREAD_SUFFIXES:
+            yield entry
+
+
+def entries(folder: Path) -> list[Path]:
+    visible = (entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def matching(files: list[Path], pattern: str | None) -> list[Path]:
+    if pattern is None:
+        return files
+    if not isinstance(pattern, str) or not PurePath(pattern.removeprefix("!")).parts:
+        raise _checks.invalid("pattern", pattern, "a glob such as '*.jpg'")
+    glob, wanted = pattern.removeprefix("!").lower(), not pattern.startswith("!")
+    return [f for f in files if PurePath(str(f.absolute()).lower()).match(glob) == wanted]
+
+
+def readable(files: list[Path]) -> list[Path]:
+    if unread := [file for file in files if not is_image(file)]:
+        warn(
+            f"Skipped {len(unread)} image(s) in a format that is not read, such as {unread[0]}. "
+            "Convert them to PNG, TIFF or JPEG, or leave them out with `pattern`."
+        )
+    return [file for file in files if is_image(file)]
+
+
+def warn_of_masks(files: list[Path]) -> None:
+    """Warns if some files are named as companions of others."""
+    first: dict[tuple[Path, str], Path] = {}
+    pairs = []
+    for file in files:
+        twin = first.setdefault((file.parent, _MASK_ENDING.sub("", file.stem)), file)
+        if twin != file:
+            pairs.append((twin, file))
+    in_mask_folder = {
+        f: not _MASK_FOLDERS.isdisjoint(map(str.lower, f.parts[-3:-1])) for f in files
+    }
+    pictures = {file.stem: file for file in files if not in_mask_folder[file]}
+    for file in filter(in_mask_folder.get, files):
+        if picture := pictures.get(_MASK_ENDING.sub("", file.stem)):
+            pairs.append((picture, file))
+    if pairs:
+        warn(
+            f"{len(pairs)} file(s) look like masks or copies of others, such as {pairs[0][1]} "
+            f"beside {pairs[0][0]}, and load as images. Choose with `pattern`, as in '*.jpg', "
+            "'!*_mask.png' or 'images/*'; '*' keeps them all."
+        )

@@ -1,0 +1,47 @@
+"""Grey and RGB TIFF files of any depth, type and layout."""
+
+from typing import IO, Any
+
+import numpy as np
+
+from keras_contrast.data._scale import Stored, white_of
+
+_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_UNSPECIFIED, _PREMULTIPLIED = 0, 1
+
+
+def first_page(file: IO[bytes]) -> Any:
+    """The file's first page, or `None` if it is for Pillow, which converts other colour models."""
+    signature = file.read(4)
+    file.seek(0)
+    if signature not in _SIGNATURES:
+        return None
+    import tifffile
+
+    page = tifffile.TiffFile(file).pages.first
+    direct = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+    return page if direct and page.bitspersample != 1 else None
+
+
+def read_page(page: Any, name: str) -> Stored:
+    colours = 3 if page.photometric == _RGB else 1
+    extra = page.extrasamples[0] if page.extrasamples else None
+    if colours == 1 and page.samplesperpixel > 1 and extra in (None, _UNSPECIFIED):
+        raise ValueError(
+            f"its {page.samplesperpixel} channels are marked neither as RGB nor as alpha; "
+            "save the one or three that you want"
+        )
+    if page.dtype is None or page.dtype.kind not in "iuf":
+        raise ValueError("its pixels are not real numbers")
+    # Unsqueezed, the axes are planes, depth, height, width and interleaved samples.
+    planes = page.asarray(squeeze=False)[:, 0]
+    pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
+    packed = white_of(pixels.dtype) and isinstance(page.bitspersample, int)
+    return Stored(
+        pixels[..., : colours + (extra != _UNSPECIFIED)],
+        name,
+        2**page.bitspersample - 1 if packed else white_of(pixels.dtype),
+        inverted=page.photometric == _WHITE_IS_ZERO and "PhotometricInterpretation" in page.tags,
+        premultiplied=extra == _PREMULTIPLIED,
+    )
