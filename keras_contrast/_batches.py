@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -40,6 +40,24 @@ def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iter
         array = data
         data = (array[start : start + batch_size] for start in range(0, len(array), batch_size))
     return map(unpack, itertools.islice(data, steps))
+
+
+def in_tuples(data: Any) -> Any:
+    """`data` for Keras, which wants an iterator to be a generator of tuples, even of one array."""
+    if not isinstance(data, Iterator):
+        return data
+    return (batch if isinstance(batch, tuple) else (batch,) for batch in data)
+
+
+def first_labels(x: Any, y: Any) -> tuple[Any, Array | None]:
+    """`x` to go on with, and `y` as an array, or else the labels of a stream's first batch."""
+    if y is not None or is_array(x) or isinstance(x, Sequence) or not isinstance(x, Iterable):
+        return x, None if y is None else to_numpy(y)
+    first = list(itertools.islice(x, 1))
+    labels = keras.utils.unpack_x_y_sample_weight(first[0])[1] if first else None
+    if isinstance(x, Iterator):
+        x = (batch for batch in itertools.chain(first, x))
+    return x, to_numpy(labels) if is_array(labels) else None
 
 
 def sample(x: Any, y: Any, count: int, most_values: int = 2**22) -> tuple[Any, Array, Array | None]:

@@ -10,9 +10,9 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers import Whitening
-from keras_contrast.models._bases import SelfSupervisedModel
 from keras_contrast.models._references import GaussianReference, MarginalReference
 from keras_contrast.models._scorers import OneLayerScorer, as_nonlinearity
+from keras_contrast.models._self_supervised import SelfSupervisedModel
 
 _ICA_SAMPLES = 50_000
 

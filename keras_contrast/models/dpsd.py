@@ -14,9 +14,9 @@ from keras_contrast._ops.synthesis import synthesize
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.models import _labels
-from keras_contrast.models._bases import SelfSupervisedModel
 from keras_contrast.models._dictionary import Dictionary, coverage
 from keras_contrast.models._reseeding import AtomReseeding
+from keras_contrast.models._self_supervised import SelfSupervisedModel
 from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy, pool
 
 _RESEEDING_SAMPLES = 2048

@@ -3,11 +3,11 @@ from typing import Any
 
 import keras
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _checks
 from keras_contrast._saving import deserialized, serializable, serialized
-from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers._weights import fan_in_multiplier
-from keras_contrast.models._bases import CompiledModel, FiniteLoss, named_arguments
+from keras_contrast.models._bases import CompiledModel
 from keras_contrast.models._dropout import PairwiseDropout
 from keras_contrast.models._labels import check_labels, label_crossentropy
 from keras_contrast.models.stage import build_in_turn
@@ -74,20 +74,21 @@ class Recognizer(CompiledModel):
             name="classifier",
         )
         if not self.trainable:
-            for step in self._steps():
+            for step in self.steps():
                 step.trainable = False
 
-    def _steps(self) -> list[keras.layers.Layer]:
+    def steps(self) -> list[keras.layers.Layer]:
+        """The layers in the order in which they run; the classifier is the last."""
         first = [] if self.preprocessing is None else [self.preprocessing]
         return [*first, *self.stages, self.flatten, self.rescale, self.dropout, self.classifier]
 
     def build(self, input_shape: Shape) -> None:
-        shape = build_in_turn(self._steps()[:-1], input_shape, self.compute_dtype)
+        shape = build_in_turn(self.steps()[:-1], input_shape, self.compute_dtype)
         self.rescale.scale = fan_in_multiplier(shape[1] or 1)
         build_in_turn([self.classifier], shape, self.compute_dtype)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        for step in self._steps():
+        for step in self.steps():
             # Keras's random augmentations take `None` to mean training.
             inputs = step(inputs, training=training or False)
         return inputs
@@ -108,21 +109,8 @@ class Recognizer(CompiledModel):
             arguments["metrics"] = ["accuracy"]
         return arguments
 
-    def _check_labels(self, y: Any) -> None:
-        if y is not None:
-            check_labels(_batches.to_numpy(y), self.num_classes)
-
-    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        named = named_arguments(super().fit, args, kwargs)
-        self._check_labels(named.get("y"))
-        if isinstance(validation := named.get("validation_data"), tuple | list):
-            self._check_labels(keras.utils.unpack_x_y_sample_weight(validation)[1])
-        named["callbacks"] = [FiniteLoss(), *keras.tree.flatten(named.get("callbacks") or [])]
-        return super().fit(**named)
-
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        self._check_labels(named_arguments(super().evaluate, args, kwargs).get("y"))
-        return super().evaluate(*args, **kwargs)
+    def _check_labels(self, y: Array) -> None:
+        check_labels(y, self.num_classes)
 
     def get_config(self) -> Config:
         return {

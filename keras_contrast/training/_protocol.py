@@ -166,7 +166,7 @@ def fit_protocol(
     if not model.built:
         model.build((None, *data.shape))
     _set_penalties(model, plans, lambda_l1)
-    steps = model._steps()
+    steps = model.steps()
     first_stage = steps.index(model.stages[0])
     layout = [[type(p).__name__ for p in getattr(s, "steps", list)()] for s in model.stages]
     settings = {

@@ -62,7 +62,7 @@ def solve_classifier(
     scale: float = 1.0,
 ) -> dict[float, float]:
     """As `fit_ridge_classifier`, with the logits times `scale`."""
-    below = Chain(model._steps()[:-1], data.shape)
+    below = Chain(model.steps()[:-1], data.shape)
     stored = data.cached(below.predict_on_batch, scratch / "features", verbose).feed
     features, labels = stored.x, np.asarray(stored.y)
     gram = np.zeros((len(labels), len(labels)))

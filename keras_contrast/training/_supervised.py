@@ -8,8 +8,8 @@ from typing import NamedTuple
 import keras
 
 from keras_contrast.models import Recognizer
-from keras_contrast.models._bases import FiniteLoss
 from keras_contrast.models._labels import label_crossentropy
+from keras_contrast.models._monitoring import FiniteLoss
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import LabelledData
 from keras_contrast.training._phases import (
@@ -55,7 +55,7 @@ def supervise(
     verbose: int,
 ) -> None:
     """Train all of `model` but the `idle` layers."""
-    steps, stages = model._steps(), model.stages
+    steps, stages = model.steps(), model.stages
     fixed = next((index for index, stage in enumerate(stages) if stage not in idle), len(stages))
     bottom = Chain(steps[: steps.index(stages[0]) + fixed] if fixed else [], data.shape)
     with _frozen(idle), checkpoints.scratch() as scratch:
