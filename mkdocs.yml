@@ -27,6 +27,7 @@ nav:
   - Guides:
       - Contrastive learning: guides/contrastive.md
       - Sparse coding: guides/sparse-coding.md
+      - Unrolled sparse coding: guides/unrolled.md
       - Recognisers: guides/recognizers.md
       - Tuning: guides/tuning.md
       - Your own data: guides/data.md

@@ -13,6 +13,9 @@ IMAGE_LAYERS = {
         4, 3, steps=2, connections=2, seed=1, inhibition_initializer="ones", **k
     ),
     "TanhEncoder": lambda **k: layers.TanhEncoder(3, (3, 2), connections=np.eye(3), seed=1, **k),
+    "UnrolledLISTA": lambda **k: layers.UnrolledLISTA(
+        4, 3, steps=2, strides=2, padding="full", seed=1, **k
+    ),
     "LocalContrastNorm": lambda **k: layers.LocalContrastNorm(5, padding="valid", **k),
     "PyramidAvgPool": lambda **k: layers.PyramidAvgPool((3, 1), **k),
     "MaxPool": lambda **k: layers.MaxPool(3, 2, **k),

@@ -13,6 +13,7 @@ from keras_contrast.layers.sparse_state import SparseState
 from keras_contrast.layers.symmetric_logistic import SymmetricLogistic
 from keras_contrast.layers.tanh_encoder import TanhEncoder
 from keras_contrast.layers.threshold_power import ThresholdPower
+from keras_contrast.layers.unrolled_lista import UnrolledLISTA
 from keras_contrast.layers.whitening import Whitening
 from keras_contrast.layers.yuv_contrast_norm import YUVContrastNorm
 
@@ -31,6 +32,7 @@ __all__ = [
     "SymmetricLogistic",
     "TanhEncoder",
     "ThresholdPower",
+    "UnrolledLISTA",
     "Whitening",
     "YUVContrastNorm",
 ]

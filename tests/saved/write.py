@@ -56,6 +56,13 @@ def checkpointed_run(directory):
     return model
 
 
+def unrolled():
+    layer, inputs = make("UnrolledLISTA"), keras.Input(SHAPE)
+    model = keras.Model(inputs, layer.decode(layer(inputs), SHAPE[:2]))
+    model.compile("adam", "mse")
+    return model, IMAGES, IMAGES
+
+
 MODELS = {
     "layers": layers,
     "contrastive": lambda: contrastive(
@@ -67,6 +74,7 @@ MODELS = {
     "psd": lambda: dpsd(kc.layers.TanhEncoder(3), None),
     "dpsd": lambda: dpsd(kc.layers.LISTAEncoder(4, 3, connections=2), 2),
     "recognizer": recognizer,
+    "unrolled": unrolled,
 }
 
 
