@@ -1,5 +1,9 @@
-"""Shared by the tests and by the examples in docstrings."""
+"""Shared by the tests and by the examples in docstrings.
 
+Most tests take a few steps on tiny arrays, so their time goes into tracing and compiling.
+"""
+
+import gc
 import os
 
 import hypothesis
@@ -8,13 +12,53 @@ import numpy as np
 import pytest
 
 import keras_contrast
+from keras_contrast import _backend
 
-# The tests compile hundreds of tiny programs, which optimising only slows down. XLA reads this
-# when it first compiles.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# XLA reads this when it first compiles.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE"
+)
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=12)
 hypothesis.settings.load_profile("quick")
+
+# Devices must be set up before the first tensor exists. Only distributed models use the second.
+if _backend.NAME == "tensorflow":
+    import tensorflow as tf
+
+    halves = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+elif _backend.NAME == "jax":
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 2)
+
+
+def pytest_configure(config):
+    if _backend.NAME == "jax":
+        # Many tests compile the same program. JAX's writes are not atomic, so workers don't share.
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+        cache = config.rootpath / ".jax_cache" / worker
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection walks the half a million objects that the imports left.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Sets how TensorFlow runs a test and its fixtures. The markers are in pyproject.toml."""
+    with pytest.MonkeyPatch.context() as patch:
+        if _backend.NAME == "tensorflow":
+            compiled = item.get_closest_marker("compiled") is not None
+            tf.config.run_functions_eagerly(not compiled and bool(item.get_closest_marker("eager")))
+            tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not compiled})
+            if not compiled:
+                patch.setattr(_backend, "should_add_xla", lambda model: False)
+        return (yield)
 
 
 @pytest.fixture(autouse=True)
