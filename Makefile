@@ -1,22 +1,30 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --no-compile
 export TF_CPP_MIN_LOG_LEVEL ?= 2
+# pip compiles nothing, so Python must keep what it compiles: that makes imports three times faster.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-backends lint docs
+# Two workers with one thread each. glibc keeps freed memory, as fetching it again is slow.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
+	MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
+	$(BIN)/pytest -q -n 2 --dist worksteal --durations 10
+
+.PHONY: demo test test-slow test-backends lint docs install-all
 
 demo: .venv/has-package
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/has-test
-	$(BIN)/pytest -q -n 2 -m slow
+	$(PYTEST) -m slow
 
 test-backends: .venv/has-test .venv/has-jax .venv/has-torch
-	KERAS_BACKEND=jax $(BIN)/pytest -q -n 2 --ignore tests/data
-	KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --ignore tests/data
+	KERAS_BACKEND=jax $(PYTEST) -m "not one_backend" --ignore tests/data
+	KERAS_BACKEND=torch $(PYTEST) -m "not one_backend" --ignore tests/data
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -26,11 +34,18 @@ lint: .venv/has-dev
 docs: .venv/has-dev
 	$(BIN)/mkdocs build --strict
 
-.venv/has-package: pyproject.toml
+# Every extra in one go, with the oldest PyTorch that the package declares.
+install-all: | $(BIN)/pip
+	$(INSTALL) --editable ".[test,dev,jax,torch]" "torch==2.13.0"
+	touch $(addprefix .venv/has-,package test dev jax torch)
+
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable .
+
+.venv/has-package: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable .
 	touch $@
 
-.venv/has-%: .venv/has-package
-	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
-	touch $@
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable ".[$*]"
+	touch $@ .venv/has-package
