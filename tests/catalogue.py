@@ -1,5 +1,6 @@
-"""One small instance of every public layer, on images of `SHAPE`."""
+"""One small instance of every public layer and model. A line here joins the shared checks."""
 
+import keras
 import numpy as np
 
 from keras_contrast import layers, models
@@ -43,9 +44,33 @@ LAYERS = IMAGE_LAYERS | {
     ),
 }
 
+# Layers whose weights fix the size of their input.
+FIXED_SIZE = {"Whitening"}
+
 
 def make(name, images=IMAGES, **options):
     layer = LAYERS[name](**options)
     if hasattr(layer, "adapt"):
         layer.adapt(images)
     return layer
+
+
+def side_by_side(branches):
+    """One model with every branch as an output: it compiles far sooner than a model for each."""
+    inputs = keras.Input(SHAPE)
+    return keras.Model(inputs, {name: branch(inputs) for name, branch in branches.items()})
+
+
+PATCHES = np.random.RandomState(0).normal(size=(16, 8, 8, 1)).astype("float32")
+LABELS = np.arange(16) % 2
+
+# How to create each model, and the labels that it trains on with `PATCHES`.
+MODELS = {
+    "ContrastiveNoise": (lambda: models.ContrastiveNoise(3, "tanh"), None),
+    "PSD": (lambda: models.DPSD(layers.LISTAEncoder(4), max_iterations=3), None),
+    "DPSD": (lambda: models.DPSD(layers.TanhEncoder(4, 3), 2, max_iterations=3), LABELS),
+    "Recognizer": (
+        lambda: models.Recognizer([models.Stage(layers.TanhEncoder(2, 3), layers.MaxPool(2))], 2),
+        LABELS,
+    ),
+}

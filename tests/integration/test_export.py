@@ -3,19 +3,19 @@
 import keras
 import numpy as np
 import pytest
-from catalogue import IMAGES, LAYERS, SHAPE, make
+from catalogue import IMAGES, LAYERS, MODELS, PATCHES, make, side_by_side
 from support import array, tensorflow_only
 
-from keras_contrast import layers, models
+from keras_contrast import layers
 
-pytestmark = [tensorflow_only, pytest.mark.slow]
+pytestmark = [tensorflow_only, pytest.mark.slow, pytest.mark.compiled]
 
 
 def in_saved_model(path, x):
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(path))
-    return loaded.serve(x).numpy()
+    return loaded.serve(x)
 
 
 def in_litert(path, x):
@@ -23,15 +23,15 @@ def in_litert(path, x):
 
     assert b"Flex" not in path.read_bytes()
     runner = Interpreter(str(path)).get_signature_runner()
-    (output,) = runner(**dict.fromkeys(runner.get_input_details(), x)).values()
-    return output
+    return runner(**dict.fromkeys(runner.get_input_details(), x))
 
 
 def in_onnxruntime(path, x):
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return session.run(None, {session.get_inputs()[0].name: x})[0]
+    outputs = session.run(None, {session.get_inputs()[0].name: x})
+    return {output.name: y for output, y in zip(session.get_outputs(), outputs, strict=True)}
 
 
 RUNTIMES = {
@@ -42,40 +42,48 @@ RUNTIMES = {
 every_format = pytest.mark.parametrize("format", RUNTIMES)
 
 
-def assert_exports(model, format, folder, x=IMAGES):
-    expected, (name, run) = array(model(x)), RUNTIMES[format]
+def assert_exports(model, format, folder, x):
+    name, run = RUNTIMES[format]
+    expected = model(x)
     model.export(str(folder / name), format=format, verbose=False)
-    np.testing.assert_allclose(run(folder / name, x), expected, atol=2e-4)
-    np.testing.assert_allclose(run(folder / name, x[:1]), expected[:1], atol=2e-4)
+    for count in (len(x), 1):
+        outputs = run(folder / name, x[:count])
+        pairs = zip(
+            keras.tree.flatten_with_path(expected), keras.tree.flatten(outputs), strict=True
+        )
+        for (path, ours), theirs in pairs:
+            np.testing.assert_allclose(theirs, array(ours)[:count], atol=2e-4, err_msg=str(path))
 
 
-@every_format
-@pytest.mark.parametrize("name", LAYERS)
-def test_each_layer(name, format, tmp_path):
-    assert_exports(keras.Sequential([keras.Input(SHAPE), make(name)]), format, tmp_path)
-
-
-@every_format
-@pytest.mark.parametrize(
-    "paths", [("fourier", "banded", "slices"), ("patches", "direct", "direct")], ids=str
-)
-def test_forced_paths(paths, format, tmp_path):
+def forced(*paths):
     conv, blur, pool = ({"implementation": path} for path in paths)
-    steps = [
-        layers.LISTAEncoder(4, 3, padding="same", **conv),
-        layers.LocalContrastNorm(**blur),
-        layers.MaxPool(3, 1, **pool),
-        layers.AvgPool(4, 2, **pool),
-    ]
-    assert_exports(keras.Sequential([keras.Input(SHAPE), *steps]), format, tmp_path)
+    return keras.Sequential(
+        [
+            layers.LISTAEncoder(4, 3, padding="same", **conv),
+            layers.LocalContrastNorm(**blur),
+            layers.MaxPool(3, 1, **pool),
+            layers.AvgPool(4, 2, **pool),
+        ]
+    )
 
 
 @every_format
-def test_a_trained_recognizer_on_raw_pixels(format, tmp_path):
-    x = np.random.default_rng(0).uniform(0, 255, (4, 32, 32, 3)).astype("float32")
-    preprocessing = layers.YUVContrastNorm()
-    preprocessing.adapt(x)
-    model = models.cifar10_network(preprocessing=preprocessing)
-    model.compile("adam", jit_compile=False)
-    model.fit(x, np.arange(4), verbose=0)
-    assert_exports(model, format, tmp_path, x)
+def test_every_layer_and_path(format, tmp_path):
+    branches = {name: make(name) for name in LAYERS}
+    branches["fourier"] = forced("fourier", "banded", "slices")
+    branches["patches"] = forced("patches", "direct", "direct")
+    assert_exports(side_by_side(branches), format, tmp_path, IMAGES)
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def trained(request):
+    create, y = MODELS[request.param]
+    model = create()
+    model.compile("adam", run_eagerly=True)
+    model.fit(PATCHES, y, verbose=0)
+    return model
+
+
+@every_format
+def test_every_trained_model(trained, format, tmp_path):
+    assert_exports(trained, format, tmp_path, PATCHES)

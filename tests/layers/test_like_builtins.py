@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from catalogue import IMAGE_LAYERS, IMAGES, LAYERS, SHAPE, make
+from catalogue import FIXED_SIZE, IMAGE_LAYERS, IMAGES, LAYERS, SHAPE, make, side_by_side
 from numpy.testing import assert_allclose
 from support import BACKEND, XLA_MODES, array, gradients, normal
 
@@ -31,20 +31,33 @@ def test_works_in_every_kind_of_model(name):
     expected = array(layer(IMAGES))
     assert layer(inputs).shape == (None, *expected.shape[1:])
     for model in (keras.Model(inputs, layer(inputs)), keras.Sequential([layer]), Wrapper(layer)):
-        assert_allclose(model.predict(IMAGES, batch_size=3, verbose=0), expected, atol=1e-4)
+        assert_allclose(array(model(IMAGES)), expected, atol=1e-4)
 
 
-@every_layer
+@pytest.mark.compiled
+def test_predicts_in_uneven_batches():
+    branches = {name: make(name) for name in LAYERS}
+    outputs = side_by_side(branches).predict(IMAGES, batch_size=3, verbose=0)
+    for name, layer in branches.items():
+        assert_allclose(outputs[name], array(layer(IMAGES)), atol=1e-4, err_msg=name)
+
+
+@pytest.mark.compiled
 @pytest.mark.parametrize("xla", XLA_MODES)
-def test_trains_saves_and_loads(name, xla, tmp_path):
-    before = keras.layers.Dense(3, kernel_initializer="identity")
-    model = keras.Sequential([keras.Input(SHAPE), before, make(name)])
-    model.compile("adam", "mse", jit_compile=xla)
+def test_trains_saves_and_loads(xla, tmp_path):
+    def branch(name):
+        # This kernel moves only if the layer passes a gradient down.
+        before = keras.layers.Dense(3, kernel_initializer="identity", use_bias=False)
+        return keras.Sequential([before, make(name), keras.layers.Flatten()], name=name)
+
+    every = side_by_side({name: branch(name) for name in LAYERS})
+    model = keras.Model(every.input, keras.layers.Concatenate()(list(every.output.values())))
+    model.compile(keras.optimizers.SGD(1.0), "mse", jit_compile=xla)
     start = [array(weight).copy() for weight in model.trainable_weights]
     model.train_on_batch(IMAGES, normal(4, *model.output_shape[1:]))
     for old, new in zip(start, model.trainable_weights, strict=True):
-        assert np.isfinite(array(new)).all()
-        assert new is before.bias or (old != array(new)).any(), new.path
+        assert np.isfinite(array(new)).all(), new.path
+        assert (old != array(new)).any(), new.path
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert_allclose(array(loaded(IMAGES)), array(model(IMAGES)), atol=1e-6)
@@ -81,7 +94,7 @@ def test_channels_first(name):
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(LAYERS) - {"Whitening"}))
+@pytest.mark.parametrize("name", sorted(set(LAYERS) - FIXED_SIZE))
 def test_unknown_image_size(name):
     layer = make(name)
     model = call = keras.Sequential([keras.Input((None, None, 3)), layer])

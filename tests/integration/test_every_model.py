@@ -1,0 +1,75 @@
+"""What every model must do, whatever it learns."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+from catalogue import LAYERS, MODELS, PATCHES
+from support import tensorflow_only
+
+from keras_contrast import models
+
+every_model = pytest.mark.parametrize(("create", "y"), MODELS.values(), ids=MODELS)
+
+
+def test_the_catalogue_is_complete():
+    classes = dict(inspect.getmembers(models, inspect.isclass))
+    trainable = {name for name, kind in classes.items() if issubclass(kind, keras.Model)}
+    assert trainable <= {*MODELS, *LAYERS}
+
+
+@pytest.mark.compiled
+@every_model
+def test_tf_data_with_validation_weights_and_callbacks(create, y, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    batches = tf.data.Dataset.from_tensor_slices
+    training = batches(PATCHES if y is None else (PATCHES, y)).batch(16)
+    weightless = batches((PATCHES, y, np.zeros(16, "float32"))).batch(16)
+    model, path = create(), tmp_path / "best.keras"
+    model.compile("adam")
+    callbacks = [keras.callbacks.ModelCheckpoint(path), keras.callbacks.EarlyStopping(patience=1)]
+    history = model.fit(
+        training,
+        validation_data=weightless,
+        epochs=9,
+        callbacks=callbacks,
+        shuffle=False,
+        verbose=0,
+    ).history
+    assert history["val_loss"] == [0, 0]
+    assert min(history["loss"]) > 0
+    for saved, weight in zip(keras.saving.load_model(path).weights, model.weights, strict=True):
+        np.testing.assert_array_equal(saved.numpy(), weight.numpy())
+
+
+@tensorflow_only
+@pytest.mark.compiled
+@every_model
+def test_xla_is_the_default_and_can_be_turned_off(create, y):
+    model = create()
+    model.compile("adam")
+    assert model.jit_compile
+    model.compile("adam", jit_compile=False)
+    assert not model.jit_compile
+
+
+@pytest.fixture
+def mixed_float16():
+    keras.config.set_dtype_policy("mixed_float16")
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.eager
+@pytest.mark.usefixtures("mixed_float16")
+@every_model
+def test_trains_in_mixed_precision(create, y):
+    model = create()
+    model.build(PATCHES.shape)
+    # At the default scale the first steps overflow, and are skipped.
+    model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), initial_scale=8.0))
+    start = [weight.numpy().copy() for weight in model.trainable_weights]
+    assert np.isfinite(model.fit(PATCHES, y, verbose=0).history["loss"]).all()
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+    assert any((a != b.numpy()).any() for a, b in zip(start, model.trainable_weights, strict=True))
