@@ -13,6 +13,7 @@ from keras import ops
 BACKEND = keras.backend.backend()
 ROOT = Path(__file__).parents[1]
 tensorflow_only = pytest.mark.skipif(BACKEND != "tensorflow", reason="needs TensorFlow's backend")
+example_marks = [tensorflow_only, pytest.mark.slow]
 XLA_MODES = {"tensorflow": [False, True], "jax": [True], "torch": [False]}[BACKEND]
 array = ops.convert_to_numpy
 
