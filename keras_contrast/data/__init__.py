@@ -4,6 +4,7 @@ Images are float32 in [0, 1], shaped `(h, w, 1)` or `(h, w, 3)`.
 """
 
 from keras_contrast.data._decoding import read_image
+from keras_contrast.data._grid import grid_patches, reassemble_patches
 from keras_contrast.data._labels import LabelledImages, mean_per_class_accuracy, split_per_class
 from keras_contrast.data._listing import MissingSplitError
 from keras_contrast.data._loading import load_images, load_labelled
@@ -18,12 +19,14 @@ __all__ = [
     "MissingSplitError",
     "extract_patches",
     "fit_longest_side",
+    "grid_patches",
     "letterbox",
     "list_images",
     "load_images",
     "load_labelled",
     "mean_per_class_accuracy",
     "read_image",
+    "reassemble_patches",
     "sample_photographs",
     "sample_textures",
     "split_per_class",
