@@ -45,7 +45,8 @@ class Tree:
         self, split: str, class_names: list[str] | None
     ) -> tuple[list[Path], list[int], list[str]]:
         """The files of a split, their class ids and the class names."""
-        tops_are_classes = class_names is not None and set(self._subfolders) <= set(class_names)
+        tops = set(self._subfolders)
+        tops_are_classes = len(tops) > 1 and tops <= set(class_names or ())
         splits = {} if tops_are_classes else self._splits(split)
         if not splits and class_names is None:
             self._check_top_folders_are_classes()

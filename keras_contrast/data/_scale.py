@@ -57,24 +57,30 @@ class Scale:
     def __init__(self, value_range: Range | None, survey: Callable[[], Iterable[Stored]]) -> None:
         self._given, self._survey = checked_range(value_range), survey
         self._inferred: Range | None = None
-        self._out_of_scale: set[str] = set()
+        self._refusals: dict[str, str] = {}
 
     def range_of(self, stored: Stored) -> Range:
         if self._given:
             return self._given
         if stored.white:
             return 0, stored.white
-        if not self._inferred:
-            extents = [_extent(other) for other in self._survey() if not other.white]
-            self._inferred = _infer(extents or [_extent(stored)])
-            if self._inferred[1] >= 255:
-                self._out_of_scale = {e.name for e in extents if e.fractions_of_one}
-        if stored.name in self._out_of_scale:
-            raise ValueError(
-                f"{stored.name!r} lies within [0, 1], but white is {self._inferred[1]:g} elsewhere "
-                f"in its source. Store all images on one scale, or choose one. {_CHOOSE}"
-            )
+        self._inferred = self._inferred or self._infer()
         return self._inferred
+
+    def _infer(self) -> Range:
+        extents = [_extent(stored) for stored in self._survey() if not stored.white]
+        inferred = _common_range([extent for extent in extents if not extent.outlier])
+        for extent in extents:
+            if extent.outlier:
+                self._refusals[extent.name] = (
+                    f"holds {extent.outlier:g}, so far from its other values that those would "
+                    "all look alike"
+                )
+            elif extent.fractions_of_one and inferred == (0, 255):
+                self._refusals[extent.name] = (
+                    "lies within [0, 1], but white is 255 elsewhere in its source"
+                )
+        return inferred
 
     def __call__(self, stored: Stored) -> Array:
         """One image as float32 in [0, 1], with a channel axis and any alpha laid over white."""
@@ -82,6 +88,8 @@ class Scale:
         if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
             raise ValueError(f"Pixels must be finite, but {stored.name!r} holds NaN or infinity.")
         bounds = self.range_of(stored)
+        if refusal := self._refusals.get(stored.name):
+            raise ValueError(f"{stored.name!r} {refusal}. {_CHOOSE}")
         has_alpha = pixels.shape[-1] in (2, 4)
         image = _to_unit(pixels[..., :-1] if has_alpha else pixels, *bounds)
         if stored.inverted:
@@ -112,21 +120,19 @@ class _Extent(NamedTuple):
 
 
 def _extent(stored: Stored) -> _Extent:
-    pixels = stored.pixels
+    pixels, integer = stored.pixels, stored.pixels.dtype.kind != "f"
     finite = np.isfinite(pixels)
-    low, high = (
-        float(pixels.min(initial=0, where=finite)),
-        float(pixels.max(initial=0, where=finite)),
-    )
+    low, high = _bounds(pixels, finite)
     fractions = low == 0 and high <= 1 and bool(((pixels > 0) & (pixels < 1)).any())
     peak, outlier = max(low, high, key=abs), None
-    if abs(peak) > 255:
-        others = finite & (pixels != peak)
-        rest = max(
-            -float(pixels.min(initial=0, where=others)), float(pixels.max(initial=0, where=others))
-        )
+    if abs(peak) > 255 and not _usual_range(low, high, integer):
+        rest = max(map(abs, _bounds(pixels, finite & (pixels != peak))))
         outlier = peak if abs(peak) > _OUTLIER_RATIO * rest > 0 else None
-    return _Extent(stored.name, low, high, pixels.dtype.kind != "f", fractions, outlier)
+    return _Extent(stored.name, low, high, integer, fractions, outlier)
+
+
+def _bounds(pixels: Array, where: Array) -> Range:
+    return float(pixels.min(initial=0, where=where)), float(pixels.max(initial=0, where=where))
 
 
 def _usual_range(low: float, high: float, integer: bool) -> Range | None:
@@ -137,22 +143,16 @@ def _usual_range(low: float, high: float, integer: bool) -> Range | None:
     return (0, 65535) if low == 0 and high <= 65535 and integer else None
 
 
-def _infer(extents: list[_Extent]) -> Range:
-    darkest, brightest = min(extents, key=lambda e: e.low), max(extents, key=lambda e: e.high)
-    low, high = darkest.low, brightest.high
+def _common_range(extents: list[_Extent]) -> Range:
+    low, high = min((e.low for e in extents), default=0), max((e.high for e in extents), default=0)
     usual = _usual_range(low, high, all(e.integer for e in extents))
     if usual and not 1 < high < _DIMMEST_8_BIT:
         return usual
-    for extent in (darkest, brightest):
-        if extent.outlier in (low, high):
-            raise ValueError(
-                f"{extent.name!r} holds {extent.outlier:g}, so far from its other values that they "
-                f"would all look alike. {_CHOOSE}"
-            )
     agreed = usual and all(_usual_range(e.low, e.high, e.integer) == usual for e in extents)
     black, white = usual if usual and agreed else (low, high)
+    widest = max(extents, key=lambda e: e.high - e.low)
     warn(
-        f"The pixels' type does not say what is white, and they reach {high:g} in "
-        f"{brightest.name!r}. Reading {black:g} as black and {white:g} as white. {_CHOOSE}"
+        f"{widest.name!r} does not say which value is white, and the values of its source span "
+        f"[{low:g}, {high:g}]. Reading {black:g} as black and {white:g} as white. {_CHOOSE}"
     )
     return black, white

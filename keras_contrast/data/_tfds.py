@@ -53,8 +53,11 @@ def list_tfds(
 
     def column(key: str) -> Iterator[Any]:
         """One feature of every record, always in the same order, with images still encoded."""
-        skip = {key: tfds.decode.SkipDecoding()} if key == image_key else None
-        decoders = tfds.decode.PartialDecoding({key: True}, decoders=skip)
+        skip = {image_key: tfds.decode.SkipDecoding()}
+        if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:  # It has no `as_dataset`.
+            yield from (record[key] for record in builder.as_data_source(chosen, decoders=skip))
+            return
+        decoders = tfds.decode.PartialDecoding({key: True}, skip if key == image_key else None)
         config = tfds.ReadConfig(try_autocache=False)
         records = builder.as_dataset(split=chosen, decoders=decoders, read_config=config)
         for batch in records.batch(256).as_numpy_iterator():

@@ -9,6 +9,8 @@ from keras_contrast.data._scale import Stored, white_of
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _UNSPECIFIED, _PREMULTIPLIED = 0, 1
+_UNCOMPRESSED = 1
+_MOST_CHANNELS = 8
 
 
 def first_page(file: IO[bytes]) -> Any:
@@ -32,8 +34,16 @@ def read_page(page: Any, name: str) -> Stored:
             f"its {page.samplesperpixel} channels are marked neither as RGB nor as alpha; "
             "save the one or three that you want"
         )
+    if page.is_shaped and page.imagewidth <= _MOST_CHANNELS < len(page.parent.pages):
+        raise ValueError(
+            f"it holds {len(page.parent.pages)} pages {page.imagewidth} pixels wide, which look "
+            "like the rows of one image; save the one or three channels that you want"
+        )
     if page.dtype is None or page.dtype.kind not in "iuf":
         raise ValueError("its pixels are not real numbers")
+    end = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
+    if page.compression != _UNCOMPRESSED and end > page.parent.filehandle.size:
+        raise ValueError("it is truncated")  # A JPEG decoder would fill in the rest.
     # Unsqueezed, the axes are planes, depth, height, width and interleaved samples.
     planes = page.asarray(squeeze=False)[:, 0]
     pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_allclose
-from PIL import Image
+from PIL import Image, ImageOps
 
 from keras_contrast.data import fit_longest_side, read_image
 
@@ -59,6 +59,25 @@ def test_modes(tmp_path, name, image, expected):
         (quantised(GREY, "uint16"), {"byteorder": ">"}, GREY),
         (quantised(GREY, "uint16"), {"photometric": "miniswhite"}, 1 - GREY),
         (quantised(RGB, "uint16"), {}, RGB),
+        (
+            np.moveaxis(quantised(RGB, "uint16"), -1, 0),
+            {"photometric": "rgb", "planarconfig": "separate"},
+            RGB,
+        ),
+        (quantised(GREY, "int16"), {"byteorder": ">", "compression": "zlib"}, GREY / 2),
+        (
+            quantised(GREY, "uint16"),
+            {"compression": "lzw", "tile": (16, 16), "bigtiff": True},
+            GREY,
+        ),
+        (np.uint16(np.round(GREY * 4095)), {"bitspersample": 12}, GREY),
+        (np.stack([GREY, 1 - GREY]), {}, GREY),
+        (np.dstack([RGB, GREY]), {"photometric": "rgb", "extrasamples": ["unspecified"]}, RGB),
+        (
+            np.dstack([RGB / 5, GREY * 0 + 0.2]),
+            {"photometric": "rgb", "extrasamples": ["assocalpha"]},
+            RGB / 5 + 0.8,
+        ),
         (np.float32(GREY / 2), {}, GREY / 2),
         (np.float32(GREY * 204), {}, GREY * 0.8),
         (np.float32(RGB), {"photometric": "rgb"}, RGB),
@@ -66,13 +85,33 @@ def test_modes(tmp_path, name, image, expected):
 )
 def test_deep_tiff(tmp_path, pixels, options, expected):
     tifffile.imwrite(tmp_path / "a.tif", pixels, **options)
-    assert_reads_as(tmp_path / "a.tif", expected)
+    assert_reads_as(tmp_path / "a.tif", expected, atol=2e-4)
 
 
-def test_16_bit_colour_png(tmp_path):
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in quantised(RGB, "uint16"))
-    write_png(tmp_path / "a.png", 6, 4, 16, 2, rows)
-    assert_reads_as(tmp_path / "a.png", RGB)
+def test_12_bit_colour_keeps_its_levels(tmp_path):
+    pixels = np.round(RGB * 4095).astype(">u2")
+    write_png(tmp_path / "a.png", 6, 4, 16, 2, b"".join(b"\0" + row.tobytes() for row in pixels))
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb")
+    for white in (4095, 65535):
+        (tmp_path / f"{white}.ppm").write_bytes(b"P6 6 4 %d\n" % white + pixels.tobytes())
+    for name in ("a.png", "a.tif", "4095.ppm", "65535.ppm"):
+        assert_allclose(read_image(tmp_path / name, value_range=(0, 4095)), RGB, atol=2e-4)
+    assert_reads_as(tmp_path / "4095.ppm", RGB, atol=2e-4)
+
+
+def test_dark_16_bit_pgm_stays_dark(tmp_path):
+    Image.fromarray(np.full((4, 6), 200, "uint16")).save(tmp_path / "a.pgm")
+    assert_reads_as(tmp_path / "a.pgm", GREY * 0 + 200 / 65535, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((9, 9, 2), {"planarconfig": "contig"}), ((9, 9, 5), {})],
+)
+def test_tiff_channels_that_are_not_colours(tmp_path, shape, options):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros(shape, "uint8"), **options)
+    with pytest.raises(OSError, match=r"a\.tif.*one or three"):
+        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
@@ -89,6 +128,24 @@ def test_exif_rotation(tmp_path, name):
     assert_reads_as(tmp_path / name, np.rot90(GREY, -1), atol=0.05)
 
 
+@pytest.mark.parametrize(("name", "mode"), [("a.png", "L"), ("a.tif", "L"), ("a.tif", "CMYK")])
+def test_every_orientation(tmp_path, name, mode):
+    for orientation in range(10):
+        image = Image.fromarray(quantised(GREY)).convert(mode)
+        image.getexif()[274] = orientation
+        image.save(tmp_path / name, exif=image.getexif())
+        expected = np.asarray(ImageOps.exif_transpose(image).convert("L")) / 255
+        assert_allclose(read_image(tmp_path / name)[..., 0], expected, atol=1e-6)
+
+
+def test_rotation_survives_a_mistyped_tag(tmp_path):
+    # The second tag, the horizontal resolution, should be a fraction and not text.
+    tags = struct.pack("<HHIHH", 274, 3, 1, 6, 0) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.fromarray(quantised(GREY)).save(tmp_path / "a.jpg", exif=exif)
+    assert_reads_as(tmp_path / "a.jpg", np.rot90(GREY, -1), atol=0.05)
+
+
 @pytest.mark.parametrize("name", ["cut.jpg", "cut.png", "cut.tif"])
 @pytest.mark.parametrize("kept", [0, 1000])
 def test_truncated_file_is_named(tmp_path, name, kept):
@@ -99,6 +156,15 @@ def test_truncated_file_is_named(tmp_path, name, kept):
         read_image(path)
 
 
+def test_truncated_jpeg_inside_tiff(tmp_path):
+    path = tmp_path / "cut.tif"
+    noise = np.random.default_rng(0).integers(256, size=(64, 64), dtype="uint8")
+    tifffile.imwrite(path, noise, compression="jpeg")
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(OSError, match=r"cut\.tif.*truncated"):
+        read_image(path)
+
+
 @pytest.mark.parametrize("side", [13_000, 100_000])
 def test_huge_image_is_refused_from_its_header(tmp_path, side):
     write_png(tmp_path / "huge.png", side, side, 8, 0, b"")
@@ -106,7 +172,16 @@ def test_huge_image_is_refused_from_its_header(tmp_path, side):
         read_image(tmp_path / "huge.png")
 
 
-def test_unusable_float_tiffs_are_named(tmp_path):
+def test_huge_tiff_is_refused_from_its_header(tmp_path):
+    tifffile.imwrite(tmp_path / "huge.tif", np.zeros((1, 1), "uint8"), metadata=None)
+    with tifffile.TiffFile(tmp_path / "huge.tif", mode="r+") as file:
+        for side in ("ImageWidth", "ImageLength"):
+            file.pages.first.tags[side].overwrite(13_000)
+    with pytest.raises(ValueError, match=r"huge\.tif.*150,000,000 pixels"):
+        read_image(tmp_path / "huge.tif")
+
+
+def test_nan_is_named(tmp_path):
     tifffile.imwrite(tmp_path / "nan.tif", np.full((4, 6), np.nan, "float32"))
     with pytest.raises(ValueError, match=r"nan\.tif.*NaN"):
         read_image(tmp_path / "nan.tif")

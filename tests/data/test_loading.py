@@ -46,6 +46,17 @@ def test_size_covers_and_keeps_the_centre():
     assert_allclose(load_images("a.npz", size=(2, 10))[0].mean(), 0.4, atol=0.02)
 
 
+def test_stretch_and_pad_keep_the_edges():
+    np.savez(
+        "a.npz", x=np.pad(np.full((1, 20, 48), 0.5), ((0, 0), (0, 0), (32, 0)), constant_values=1)
+    )
+    with pytest.warns(UserWarning, match="more than half of 1 of 1.*`resize"):
+        assert load_images("a.npz", size=8)[0][..., 1:, :].mean() < 0.6
+    stretched, padded = (load_images("a.npz", size=8, resize=r)[0] for r in ("stretch", "pad"))
+    assert_allclose(stretched[:, [0, -1], 0], [[1, 0.5]] * 8, atol=0.01)
+    assert_allclose(padded[:, [0, -1], 0], [[0, 0]] * 3 + [[1, 0.5]] * 2 + [[0, 0]] * 3, atol=0.01)
+
+
 def test_class_folders():
     write("d/train/1.png", "d/car/old/1.png", "d/car/2.png")
     images, labels, names = load_labelled("d")
@@ -85,7 +96,9 @@ def test_limit_spreads_over_classes_and_decodes_only_its_sample():
     assert_allclose(load_labelled("d", limit=6).images, images)
 
 
-@pytest.mark.parametrize("keys", [("x", "y"), ("images", "labels"), ("X_train", "y_train")])
+@pytest.mark.parametrize(
+    "keys", [("x", "y"), ("images", "labels"), ("images", "y"), ("X_train", "y_train")]
+)
 @pytest.mark.parametrize(
     ("x", "y"),
     [
@@ -103,6 +116,11 @@ def test_npz_layouts(keys, x, y):
     assert_allclose(images, PIXELS[..., None] / 255, atol=1e-6)
 
 
+def test_npz_labels_in_bytes():
+    np.savez("a.npz", x=PIXELS[:2], y=["猫".encode(), "café".encode()])
+    assert load_labelled("a.npz").class_names == ["café", "猫"]
+
+
 def test_npz_splits_share_range_and_classes():
     np.savez("a.npz", x_train=PIXELS * 1.0, y_train=range(4), x_test=np.ones((1, 5, 6)), y_test=[2])
     images, labels, names = load_labelled("a.npz", split="test")
@@ -115,7 +133,8 @@ def test_npz_splits_share_range_and_classes():
     ("arrays", "message"),
     [
         ({"data": PIXELS}, "named x_train, x or images"),
-        ({"x": PIXELS}, "labels named"),
+        ({"x_train": PIXELS, "y": range(4)}, "labels named y_train for x_train"),
+        ({"x": PIXELS, "y": [b"\xe9"] * 4}, "`y` must be text in UTF-8"),
         ({"x": PIXELS, "y": [0, 1]}, "4 images in x but 2 labels in y"),
         ({"x": PIXELS, "y": [0, 1, 0.5, 1]}, r"y\[2\]=0.5"),
         ({"x": PIXELS, "y": np.ones((4, 2))}, r"one-hot.*y.shape=\(4, 2\)"),

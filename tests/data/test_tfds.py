@@ -45,11 +45,15 @@ def _prepared(tmp_path_factory):
         tfds.dataset_builders.store_as_tfds_dataset(
             "tiny_pets", "1.0.0", FEATURES, splits, data_dir=folder
         )
+        tfds.dataset_builders.store_as_tfds_dataset(
+            "array_pets", "1.0.0", FEATURES, splits, data_dir=folder, file_format="array_record"
+        )
         yield
 
 
-def test_all_splits_are_ordered_by_class_and_file_name():
-    images, labels, names = load_labelled("tiny_pets", split="all")
+@pytest.mark.parametrize("name", ["tiny_pets", "array_pets"])
+def test_all_splits_are_ordered_by_class_and_file_name(name):
+    images, labels, names = load_labelled(name, split="all")
     assert (images.shape, names) == ((6, 4, 6, 3), ["cat", "dog"])
     assert (numbers(images), labels.tolist()) == ([2, 3, 4, 6, 1, 5], [0, 0, 0, 0, 1, 1])
 
@@ -58,6 +62,10 @@ def test_options():
     images, labels, _ = load_labelled("tiny_pets", limit=2, grey=True, size=2)
     assert (images.shape, labels.tolist(), numbers(images)[1]) == ((2, 2, 2, 1), [0, 1], 1)
     assert numbers(load_images("tiny_pets:1.0.0", split="withheld")) == [7]
+    images, labels, _ = load_labelled(
+        "tiny_pets", split="test", value_range=(0, 5), class_names=["dog", "cat"]
+    )
+    assert (numbers(images), labels.tolist()) == ([153, 255], [1, 0])
 
 
 @pytest.mark.parametrize("split", ["validation", "withheld"])
