@@ -48,7 +48,8 @@ def list_npz(
     loaded = [stacks[keys[name][0]] for name in chosen]
     _warn_of_other_readings(loaded, list(stacks.values()), scale)
     images = [(stack, pixels) for stack in loaded for pixels in stack.pixels]
-    labels, names = np.zeros(len(images), "int64"), []
+    labels = np.zeros(len(images), "int64")
+    names: list[str] = []
     if labelled:
         flat = {name: flat_labels(arrays[y], y) for name, (_, y) in keys.items()}
         for name in chosen:

@@ -4,6 +4,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from keras_contrast.data._arguments import warn
 from keras_contrast.data._scale import Stored, white_of
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -29,10 +30,12 @@ def first_page(file: IO[bytes]) -> Any:
 def read_page(page: Any, name: str) -> Stored:
     colours = 3 if page.photometric == _RGB else 1
     extra = page.extrasamples[0] if page.extrasamples else None
+    channels = colours + (extra != _UNSPECIFIED)
     if colours == 1 and page.samplesperpixel > 1 and extra in (None, _UNSPECIFIED):
-        raise ValueError(
-            f"its {page.samplesperpixel} channels are marked neither as RGB nor as alpha; "
-            "save the one or three that you want"
+        channels = 1
+        warn(
+            f"Reading only the first of the {page.samplesperpixel} channels of {name!r}, which are "
+            "marked neither as RGB nor as alpha. Save the one or three that you want."
         )
     if page.is_shaped and page.imagewidth <= _MOST_CHANNELS < len(page.parent.pages):
         raise ValueError(
@@ -49,7 +52,7 @@ def read_page(page: Any, name: str) -> Stored:
     pixels = np.moveaxis(planes, 0, -1).reshape(page.imagelength, page.imagewidth, -1)
     packed = white_of(pixels.dtype) and isinstance(page.bitspersample, int)
     return Stored(
-        pixels[..., : colours + (extra != _UNSPECIFIED)],
+        pixels[..., :channels],
         name,
         2**page.bitspersample - 1 if packed else white_of(pixels.dtype),
         inverted=page.photometric == _WHITE_IS_ZERO and "PhotometricInterpretation" in page.tags,

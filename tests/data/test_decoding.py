@@ -104,13 +104,14 @@ def test_dark_16_bit_pgm_stays_dark(tmp_path):
     assert_reads_as(tmp_path / "a.pgm", GREY * 0 + 200 / 65535, atol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("shape", "options"),
-    [((9, 9, 2), {"planarconfig": "contig"}), ((9, 9, 5), {})],
-)
-def test_tiff_channels_that_are_not_colours(tmp_path, shape, options):
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros(shape, "uint8"), **options)
-    with pytest.raises(OSError, match=r"a\.tif.*one or three"):
+def test_tiff_channels_that_are_not_colours(tmp_path):
+    tifffile.imwrite(
+        tmp_path / "a.tif", RGB[..., :2], photometric="minisblack", planarconfig="contig"
+    )
+    with pytest.warns(UserWarning, match=r"first of the 2 channels.*a\.tif"):
+        assert_reads_as(tmp_path / "a.tif", GREY)
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((9, 9, 5), "uint8"))
+    with pytest.raises(OSError, match=r"a\.tif.*9 pages 5 pixels wide"):
         read_image(tmp_path / "a.tif")
 
 
