@@ -13,6 +13,9 @@ import keras_contrast as kc
 
 Labelled = tuple[np.ndarray, np.ndarray]
 
+# The flags that say how to read --data, as arguments of the loaders. `run` fills them in.
+LOADING = {"pattern": None, "resize": None, "value_range": None}
+
 
 def positive(text: str) -> int:
     if int(text) < 1:
@@ -24,6 +27,21 @@ def parser(description: str | None, epochs: int | None, data: str) -> argparse.A
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--data", help=f"a folder, .npz file or tensorflow-datasets name (default: {data})"
+    )
+    parser.add_argument(
+        "--pattern", help="the files of --data to load, such as '*.jpg' or '!*_mask.png'"
+    )
+    parser.add_argument(
+        "--resize",
+        choices=["crop", "stretch", "pad"],
+        help="where an example needs pictures of one size (default: crop)",
+    )
+    parser.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="as stored in --data (default: by bit depth)",
     )
     parser.add_argument(
         "--epochs", type=positive, default=epochs, help=f"default: {epochs or 'set by the recipe'}"
@@ -59,6 +77,9 @@ def _output_folder(args: argparse.Namespace) -> Path:
 
 def run(main: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
     args = parser.parse_args()
+    LOADING.update({name: getattr(args, name, None) for name in LOADING})
+    if any(LOADING.values()) and args.data is None:
+        parser.error("--pattern, --resize and --value-range need --data")
     try:
         args.output = _output_folder(args)
         args.output.mkdir(parents=True, exist_ok=True)
@@ -74,7 +95,7 @@ def run(main: Callable[[argparse.Namespace], None], parser: argparse.ArgumentPar
 def photographs(source: str | None, grey: bool = True) -> list[np.ndarray]:
     if source is None:
         return kc.data.sample_photographs(grey=grey)
-    return kc.data.load_images(source, grey=grey, limit=200)
+    return kc.data.load_images(source, grey=grey, limit=200, **LOADING)
 
 
 def contrast_normalized(images: list[np.ndarray]) -> list[np.ndarray]:
@@ -87,7 +108,7 @@ def labelled(source: str | None, size: int) -> tuple[Labelled, Labelled, int]:
     if source is None:
         train, held_out = (kc.data.sample_textures(size, split=s) for s in ("train", "validation"))
         return train[:2], held_out[:2], len(train.class_names)
-    x, y, names = kc.data.load_labelled(source, size=size, limit=5000)
+    x, y, names = kc.data.load_labelled(source, size=size, limit=5000, **LOADING)
     if len(x) < 2 * len(names):
         raise ValueError(f"{source} needs at least two pictures for each class.")
     order = np.random.default_rng(0).permutation(len(x))
