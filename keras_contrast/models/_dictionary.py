@@ -1,18 +1,16 @@
-"""The learned dictionary of `DPSD`, and the replacement of its dead atoms."""
+"""The learned dictionary of `DPSD`."""
 
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
-from numpy.lib.stride_tricks import sliding_window_view
 
+from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast.layers._weights import scaled
-
-# An atom this close to an earlier one adds nothing.
-_DUPLICATE_COSINE = 0.99
+from keras_contrast.models._layout import Layout
 
 
 class _UnitAtoms(keras.constraints.Constraint):
@@ -25,22 +23,47 @@ class _UnitAtoms(keras.constraints.Constraint):
         return atoms * ops.rsqrt(ops.maximum(energy, 1e-20))
 
 
+def _checked(dictionary: Any) -> Array:
+    atoms = _batches.to_numpy(dictionary)
+    if atoms.ndim < 2 or atoms.dtype.kind not in "fiu" or not np.isfinite(atoms).all():
+        raise ValueError(
+            "`dictionary` must hold finite real numbers, with the atoms along its first axis. "
+            f"Received: an array of shape {atoms.shape} and dtype {atoms.dtype}"
+        )
+    return atoms.astype("float32")
+
+
 class Dictionary(keras.layers.Layer):
-    """Atoms of unit length, `(units, features)` or `(units, h, w, c)`, zero where unconnected."""
+    """Unit atoms, `(units, features)` or `(units, *window, c)`, zero where unconnected."""
 
-    def __init__(self, seed: int | None, **kwargs: Any) -> None:
+    def __init__(self, start: Any, learns: bool, seed: int | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.seed = seed
+        self.start = None if start is None else _checked(start)
+        self.learns, self.seed = learns, seed
 
-    def create(self, shape: Shape, connection_table: Array) -> None:
-        self.support = connection_table.T.reshape(shape[0], *[1] * (len(shape) - 2), -1)
+    def create(self, layout: Layout, connection_table: Array) -> None:
+        channels, units = connection_table.shape
+        shape = (units, *layout.window, channels)
+        start = self.start
+        if start is not None and (not layout.window or start.ndim == len(shape)):
+            start = layout.to_core(start)
+        if start is not None and start.shape != shape:
+            expected = layout.from_core(np.empty(shape)).shape
+            raise _checks.invalid("dictionary.shape", np.shape(self.start), f"{expected}")
+        self.support = connection_table.T.reshape(units, *[1] * len(layout.window), channels)
         self._normalize = _UnitAtoms(self.support)
         noise = keras.initializers.RandomNormal(seed=self.seed)
+
+        def initializer(shape: Shape, dtype: str) -> Tensor:
+            atoms = noise(shape, dtype) if start is None else ops.convert_to_tensor(start, dtype)
+            return self._normalize(atoms)
+
         self.stored = self.add_weight(
             name="atoms",
             shape=shape,
-            initializer=lambda shape, dtype: self._normalize(noise(shape, dtype)),
+            initializer=initializer,
             constraint=self._normalize,
+            trainable=self.learns,
             autocast=False,
         )
         self.built = True
@@ -49,33 +72,3 @@ class Dictionary(keras.layers.Layer):
     def atoms(self) -> Tensor:
         # Constraints do not run in `set_weights`, nor after weight averaging.
         return widen(self._normalize(self.stored))
-
-
-def dead_atoms(atoms: Array, codes: Array) -> Array:
-    """The indices of atoms that no code uses, or that repeat an earlier atom."""
-    flat = atoms.reshape(len(atoms), -1)
-    repeated = (np.abs(np.tril(flat @ flat.T, -1)) > _DUPLICATE_COSINE).any(1)
-    return np.flatnonzero(repeated | ~codes.reshape(-1, len(atoms)).any(0))
-
-
-def replacements(residuals: Array, support: Array, atom_shape: Shape) -> Array:
-    """Unit atoms, one for each row of `support` while they last, from the largest residuals."""
-    if residuals.ndim == 4:
-        # Windows that do not overlap keep one edge from filling every vacancy.
-        height, width = atom_shape[:2]
-        windows = sliding_window_view(residuals, atom_shape, (1, 2, 3))[:, ::height, ::width]
-        residuals = windows.reshape(-1, *atom_shape)
-    energy = np.square(residuals).reshape(len(residuals), -1).sum(1)
-    worst = residuals[np.argsort(-energy)[: len(support)]]
-    atoms = worst * support[: len(worst)]
-    lengths = np.linalg.norm(atoms.reshape(len(atoms), -1), axis=1)
-    return (atoms.T / np.maximum(lengths, 1e-20)).T
-
-
-def coverage(sides: Shape, window: Shape) -> Array:
-    """`(h, w, 1)`: how many atoms cover each pixel, relative to the best covered one."""
-    down, across = (
-        np.convolve(np.ones(side - size + 1), np.ones(size))
-        for side, size in zip(sides, window, strict=True)
-    )
-    return np.outer(down / down.max(), across / across.max())[..., None]

@@ -6,30 +6,28 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks, solvers
+from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import constant_like, widen
 from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._ops.sums import per_sample
-from keras_contrast._ops.synthesis import synthesize
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
-from keras_contrast.models import _labels
-from keras_contrast.models._dictionary import Dictionary, coverage
-from keras_contrast.models._reseeding import AtomReseeding
+from keras_contrast.models import _as_layer, _labels
+from keras_contrast.models._dictionary import Dictionary
+from keras_contrast.models._energy import Energy, compiled_minimize
+from keras_contrast.models._layout import Layout
+from keras_contrast.models._reseeding import AtomReseeding, Survey
 from keras_contrast.models._self_supervised import SelfSupervisedModel
-from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy, pool
+from keras_contrast.models._steering import SteeredPenalty
+from keras_contrast.solvers._discriminative import LabelTerm, pool
 
 _RESEEDING_SAMPLES = 2048
 _CODES_PER_BATCH = 2**19
-_LABELLED_INFERENCE_ITERATIONS = 1000
+_INFERENCE_ITERATIONS = 1000
 
 
-@functools.lru_cache(maxsize=32)
-def _compiled_solver(iterations: int, on_magnitudes: bool) -> Any:
-    solve = functools.partial(minimize_energy, iterations=iterations, on_magnitudes=on_magnitudes)
-    return _backend.compiled(
-        lambda x, atoms, start, l1, term: solve(x, atoms, start, l1, term=term)
-    )
+def _is_tensor(value: Any) -> bool:
+    return ops.is_tensor(value) or isinstance(value, keras.KerasTensor | keras.Variable)
 
 
 @serializable
@@ -48,18 +46,27 @@ class DPSD(SelfSupervisedModel):
     `sparsity` (the share of zeros in `z*`), `dead_atoms` and, with labels, `accuracy`. Accuracy
     and all validation figures come from codes computed without the label.
 
+    `decode`, `energy` and `classify` give NumPy arrays for arrays, and differentiable tensors for
+    tensors, symbolic ones included.
+
     Args:
-        encoder: A `LISTAEncoder`, a `TanhEncoder` or another layer. A dense one sees each sample
-            flattened. A convolutional one (valid, stride 1) trains convolutionally on inputs
-            larger than its kernel, with the target tapered towards the borders.
+        encoder: A `LISTAEncoder`, a `TanhEncoder`, an `UnrolledLISTA` or another layer. A dense
+            one sees each sample flattened. A convolutional one, of one or two axes and stride 1,
+            trains convolutionally on inputs larger than its kernel. With `"valid"` padding the
+            target is tapered towards the borders.
         num_classes: The number of classes, or `None` for PSD.
         l1: The weight of the sparsity penalty. The default suits input of about unit variance.
+        sparsity: A share of zeros in `z*` to aim at. Training then moves `l1` towards the weight
+            that gives it, by up to a tenth in a step.
         discriminative_weight: The weight of the label term.
         max_iterations: FISTA iterations in each step.
         reseed: Whether to replace unused and duplicate atoms between epochs, with what the
             dictionary reconstructs worst.
         classifier_input: `"signed"` is the paper's `Uz`. `"magnitude"` is `U|z|`, which suits
             patches, whose sign says little about their class; `E` is then not convex.
+        dictionary: Atoms to start from, shaped like the `dictionary` attribute. They are scaled
+            to unit length.
+        train_dictionary: Whether the atoms learn; if not, only the encoder and the classifier do.
         seed: Seeds the initial dictionary.
 
     Examples:
@@ -77,32 +84,38 @@ class DPSD(SelfSupervisedModel):
         num_classes: int | None = None,
         *,
         l1: float = 0.5,
+        sparsity: float | None = None,
         discriminative_weight: float = 1.0,
         max_iterations: int = 50,
         reseed: bool = True,
         classifier_input: str = "signed",
+        dictionary: Any = None,
+        train_dictionary: bool = True,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if not isinstance(encoder, keras.layers.Layer):
             raise _checks.invalid("encoder", encoder, "a Keras layer")
-        self.encoder = encoder
-        self._window = getattr(encoder, "kernel_size", None)
-        self._channels_first = bool(self._window) and encoder.data_format == "channels_first"
-        if self._window and (geometry := (encoder.padding, encoder.strides)) != ("valid", (1, 1)):
-            raise _checks.invalid("encoder's padding and strides", geometry, "('valid', (1, 1))")
+        self.encoder, self._layout = encoder, Layout.of(encoder)
         self.num_classes = (
             None if num_classes is None else _checks.integer("num_classes", num_classes, 2)
         )
-        self.l1 = _checks.number("l1", l1)
+        self.sparsity = None if sparsity is None else _checks.number("sparsity", sparsity, 0, 0.999)
+        if self.sparsity is not None:
+            self._penalty = SteeredPenalty(
+                _checks.positive("l1", l1), self.sparsity, dtype=self.dtype_policy, name="penalty"
+            )
+        self.l1 = l1
         self.discriminative_weight = _checks.number("discriminative_weight", discriminative_weight)
         self.max_iterations = _checks.integer("max_iterations", max_iterations)
         self.classifier_input = _checks.choice(
             "classifier_input", classifier_input, ("signed", "magnitude")
         )
         self.reseed, self.seed = bool(reseed), seed
-        self._dictionary = Dictionary(seed, dtype=self.dtype_policy, name="dictionary")
+        self._dictionary = Dictionary(
+            dictionary, bool(train_dictionary), seed, dtype=self.dtype_policy, name="dictionary"
+        )
         names = ["reconstruction", "prediction", "sparsity"]
         if self.num_classes:
             self.classifier = keras.layers.Dense(
@@ -113,66 +126,89 @@ class DPSD(SelfSupervisedModel):
             )
             names.append("accuracy")
         self._means = [keras.metrics.Mean(name=name) for name in names]
+        # Keras passes `trainable` down to sublayers only when it is assigned.
+        if not self.trainable:
+            self.trainable = False
+
+    @property
+    def l1(self) -> float:
+        """The weight of the sparsity penalty; with `sparsity`, where training has taken it."""
+        return self._l1 if self.sparsity is None else float(_batches.to_numpy(self._penalty.l1))
+
+    @l1.setter
+    def l1(self, value: float) -> None:
+        self._l1 = _checks.number("l1", value)
+        if self.sparsity is not None:
+            self._penalty.log_l1.assign(math.log(_checks.positive("l1", value)))
+
+    @property
+    def dictionary(self) -> Array:
+        """A copy of the atoms, `(units, *atom_shape)`, each of unit length."""
+        self._require_built()
+        atoms = _batches.to_numpy(self._dictionary.atoms)
+        return self._layout.from_core(atoms, self._sample_shape)
 
     def build(self, input_shape: Shape) -> None:
-        self._atom_shape = tuple(input_shape[1:])
-        if not self._window:
-            if None in self._atom_shape or not self._atom_shape:
+        layout, sample_shape = Layout.of(self.encoder, len(input_shape)), tuple(input_shape[1:])
+        if not layout.window:
+            if None in sample_shape or not sample_shape:
                 raise _checks.invalid(
                     "input_shape", input_shape, "a batch of samples of known size"
                 )
-            input_shape = (None, math.prod(self._atom_shape))
-        axis = 1 if self._channels_first else -1
-        units = self.encoder(keras.KerasTensor(input_shape, self.compute_dtype)).shape[axis]
-        channels = input_shape[axis]
+            input_shape = (None, math.prod(sample_shape))
+        codes = self.encoder(keras.KerasTensor(input_shape, self.compute_dtype))
+        self._layout, self._sample_shape = layout, sample_shape
+        if self._dictionary.built:
+            return
+        units, channels = codes.shape[layout.channel_axis], input_shape[layout.channel_axis]
         table = getattr(self.encoder, "connection_table", np.ones((channels, units), bool))
-        self._dictionary.create((units, *(self._window or ()), channels), table)
+        self._dictionary.create(layout, table)
         if self.num_classes:
             self.classifier.build((None, units))
 
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not self._window:
-            inputs = ops.reshape(inputs, (-1, math.prod(inputs.shape[1:])))
-        return self.encoder(inputs, training=training)
+    def call(
+        self,
+        inputs: Tensor,
+        training: bool | None = None,
+        *,
+        method: str = "encode",
+        codes: Tensor = None,
+    ) -> Tensor:
+        # Other methods pass through here, so that functional models track and save the weights.
+        layout = self._layout
+        if method == "decode":
+            signals = layout.operator(self._dictionary.atoms).synthesize(self._to_core(inputs))
+            return layout.from_core(signals, self._sample_shape)
+        if method == "energy":
+            x, energy = self._to_core(inputs), self._energy()
+            if codes is not None:
+                return energy.value(x, self._to_core(codes))
+            # At a minimum, the gradient through the codes is zero.
+            start = self._to_core(self.call(inputs, training=False))
+            return energy.value(x, energy.minimize(x, start, _INFERENCE_ITERATIONS))
+        codes = self.encoder(inputs if layout.window else layout.to_core(inputs), training=training)
+        return self._logits(self._to_core(codes)) if method == "classify" else codes
 
-    def _to_last(self, x: Tensor) -> Tensor:
-        x = widen(ops.cast(x, self.variable_dtype))
-        if not self._window:
-            return ops.reshape(x, (-1, math.prod(x.shape[1:])))
-        return ops.transpose(x, (0, 2, 3, 1)) if self._channels_first else x
+    def _require_built(self) -> None:
+        if not self.built:
+            raise ValueError(f"{self.name} has no dictionary yet: call `fit` or `build`.")
 
-    def _from_last(self, x: Array) -> Array:
-        return np.moveaxis(x, 3, 1) if self._channels_first else x
-
-    def _target(self, x: Tensor, taper: bool = True) -> Tensor:
-        x = self._to_last(x)
-        if not (self._window and taper):
-            return x
-        if None in tuple(x.shape)[1:]:
-            raise _checks.invalid("x.shape", tuple(x.shape), "known, to train convolutionally")
-        return x * constant_like(coverage(tuple(x.shape)[1:3], self._window), x)
+    def _to_core(self, x: Tensor) -> Tensor:
+        return self._layout.to_core(widen(ops.cast(x, self.variable_dtype)))
 
     def _logits(self, codes: Tensor) -> Tensor:
-        return self.classifier(pool(magnitude(codes) if self._on_magnitudes else codes))
+        signed = self.classifier_input == "signed"
+        return self.classifier(pool(codes if signed else magnitude(codes)))
 
-    @property
-    def _on_magnitudes(self) -> bool:
-        return self.classifier_input == "magnitude"
-
-    def _solve(self, solver: Any, x: Tensor, target: Tensor, labels: Tensor) -> Tensor:
-        """Call `solver(x, atoms, start, l1, term)`; on patches, with plain matrices."""
-        start, atoms, term = self._to_last(self(x)), self._dictionary.atoms, None
+    def _energy(self, labels: Tensor = None) -> Energy:
+        atoms, term = self._dictionary.atoms, None
         if labels is not None:
             kernel, bias = (widen(ops.convert_to_tensor(w)) for w in self.classifier.weights)
-            weight = constant_like(np.array(self.discriminative_weight), start)
+            weight = constant_like(np.array(self.discriminative_weight), atoms)
             term = LabelTerm(labels, kernel, bias, weight)
-        l1 = constant_like(np.array(self.l1), start)
-        if tuple(start.shape)[1:-1] != (1, 1):
-            return solver(target, atoms, start, l1, term)
-        flat = (
-            ops.reshape(part, (-1, math.prod(part.shape[1:]))) for part in (target, atoms, start)
-        )
-        return solver(*flat, l1, term)[:, None, None]
+        steered = self.sparsity is not None
+        l1 = widen(self._penalty.l1) if steered else constant_like(np.array(self._l1), atoms)
+        return Energy(self._layout, self.classifier_input == "magnitude", atoms, l1, term)
 
     def _one_hot(self, y: Tensor) -> Tensor:
         if y is None:
@@ -194,23 +230,16 @@ class DPSD(SelfSupervisedModel):
         x, samples, labels = _batches.sample(x, y, _RESEEDING_SAMPLES)
         if labels is not None:
             self._check_labels(labels)
-        if self._window:
+        if self._layout.window:
             # The codes of images outweigh their pixels.
-            samples = samples[:: max(1, samples[..., 0].size // (64 * _RESEEDING_SAMPLES))]
-        return x, [AtomReseeding(samples)]
+            pixels = samples.size // samples.shape[self._layout.channel_axis]
+            samples = samples[:: max(1, pixels // (64 * _RESEEDING_SAMPLES))]
+        return x, [AtomReseeding(self._dictionary, functools.partial(self._survey, samples))]
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:
-        labels, target = self._one_hot(y), self._target(x)
-        if training and self.num_classes and labels is None:
+        if training and self.num_classes and y is None:
             raise ValueError(f"DPSD with num_classes={self.num_classes} needs labels: `fit(x, y)`.")
-
-        def solver(x: Tensor, atoms: Tensor, start: Tensor, l1: Tensor, term: Any) -> Tensor:
-            return minimize_energy(
-                x, atoms, start, l1, self.max_iterations, term, self._on_magnitudes
-            )
-
-        codes = self._solve(solver, x, target, labels if training else None)
-        return x, (target, ops.stop_gradient(codes), labels), sample_weight
+        return x, (self._layout.tapered(self._to_core(x)), self._one_hot(y)), sample_weight
 
     def compute_loss(
         self,
@@ -220,13 +249,14 @@ class DPSD(SelfSupervisedModel):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        target, codes, labels = y
-        predicted, atoms = self._to_last(y_pred), self._dictionary.atoms
-        reconstruction = per_sample(ops.square(target - synthesize(codes, atoms)))
+        (target, labels), predicted = y, self._to_core(y_pred)
+        energy = self._energy(labels if training else None)
+        codes = energy.minimize(target, predicted, self.max_iterations)
+        reconstruction = per_sample(ops.square(energy.residual(target, codes)))
         prediction = per_sample(ops.square(codes - predicted))
         zeros = per_sample(ops.cast(codes == 0, codes.dtype)) / math.prod(codes.shape[1:])
         figures = [reconstruction, prediction, zeros]
-        losses = reconstruction + prediction + self.l1 * per_sample(ops.abs(codes))
+        losses = reconstruction + prediction + energy.penalty(codes)
         if labels is not None:
             label_loss = _labels.label_crossentropy(labels, self._logits(codes))
             losses = losses + self.discriminative_weight * label_loss
@@ -234,80 +264,141 @@ class DPSD(SelfSupervisedModel):
             figures.append(_labels.is_correct(labels, self._logits(predicted)))
         for mean, figure in zip(self._means, figures, strict=False):
             mean.update_state(figure, sample_weight)
+        if training and self.trainable and self.sparsity is not None:
+            self._penalty.steer(zeros)
         return self._total_loss(losses, sample_weight)
 
-    def _in_batches(self, x: Any) -> tuple[Array, list[slice]]:
-        x = _batches.to_numpy(x).astype(self.variable_dtype, copy=False)
+    def _as_samples(self, x: Any) -> Array:
+        x = _batches.to_numpy(x)
         if not len(x):
             raise ValueError("`x` must hold at least one sample. Received: an empty array")
         self._ensure_built(x)
+        return x
+
+    def _in_batches(self, function: Any, x: Array, *others: Array | None) -> Array:
+        """`function` of a few samples at a time, and of the same rows of the `others`."""
+        x = x.astype(self.variable_dtype, copy=False)
         size = max(1, _CODES_PER_BATCH // math.prod(self(x[:1]).shape))
-        return x, [slice(first, first + size) for first in range(0, len(x), size)]
-
-    def _solve_batches(self, x: Any, y: Any, iterations: int, taper: bool) -> tuple[Array, Array]:
-        """The targets and their codes, both channels last."""
-        x, batches = self._in_batches(x)
-        solver, parts = _compiled_solver(iterations, self._on_magnitudes), []
-        for rows in batches:
-            target = self._target(x[rows], taper)
-            codes = self._solve(
-                solver, x[rows], target, None if y is None else self._one_hot(y[rows])
-            )
-            parts.append((_batches.to_numpy(target), _batches.to_numpy(codes)))
-        return np.concatenate([part[0] for part in parts]), np.concatenate(
-            [part[1] for part in parts]
+        parts = (
+            function(*(None if a is None else a[first : first + size] for a in (x, *others)))
+            for first in range(0, len(x), size)
         )
+        return np.concatenate([_batches.to_numpy(part) for part in parts])
 
-    def infer(self, x: Any, y: Any = None) -> Array:
-        """The codes that minimise `E`, shaped like the encoder's; the label term needs `y`."""
-        if y is not None:
-            y = _batches.to_numpy(y)
-            self._check_labels(y)
-            if len(y) != len(x):
-                raise _checks.invalid("len(y)", len(y), f"that of `x`, {len(x)}")
-            codes = self._solve_batches(x, y, _LABELLED_INFERENCE_ITERATIONS, taper=False)[1]
-            return self._from_last(codes)
-        x, _ = self._in_batches(x)
-        target, atoms = map(_batches.to_numpy, (self._to_last(x), self._dictionary.atoms))
-        if target.ndim == 4 and target.shape[1:] == atoms.shape[1:]:
-            flat = target.reshape(len(x), -1), atoms.reshape(len(atoms), -1)
-            return self._from_last(solvers.sparse_code(*flat, self.l1).codes[:, None, None])
-        return self._from_last(solvers.sparse_code(target, atoms, self.l1).codes)
+    def _survey(self, samples: Array) -> Survey:
+        energy, target = self._energy(), self._layout.tapered(self._to_core(samples))
 
-    def decode(self, z: Any) -> Array:
+        def solve(x: Array, target: Tensor) -> Tensor:
+            return compiled_minimize(energy, target, self._to_core(self(x)), self.max_iterations)
+
+        codes = self._in_batches(solve, samples, target)
+        residuals = energy.residual(target, ops.convert_to_tensor(codes))
+        return Survey(codes, _batches.to_numpy(residuals))
+
+    def infer(self, x: Any, y: Any = None, **options: Any) -> Array:
+        """The codes that minimise `E`, shaped like the encoder's, as an array without a gradient.
+
+        Args:
+            x: Samples.
+            y: Their labels, to include the label term.
+            **options: Those of `solvers.sparse_code`, and `l1` in place of the model's. `mask` is
+                laid out like `x`, and `initial_codes` like the result. With `y`, the only option
+                is `max_iterations`.
+        """
+        x = self._as_samples(x)
+        if y is None:
+            return self._layout.from_core(self._energy().sparse_code(x, **options))
+        iterations = options.pop("max_iterations", _INFERENCE_ITERATIONS)
+        iterations = _checks.integer("max_iterations", iterations)
+        if options:
+            raise _checks.invalid("options", options, "no more than `max_iterations`, with `y`")
+        y = _batches.to_numpy(y)
+        self._check_labels(y)
+        if len(y) != len(x):
+            raise _checks.invalid("len(y)", len(y), f"that of `x`, {len(x)}")
+
+        def solve(x: Array, y: Array) -> Tensor:
+            energy, start = self._energy(self._one_hot(y)), self._to_core(self(x))
+            return compiled_minimize(energy, self._to_core(x), start, iterations)
+
+        return self._layout.from_core(self._in_batches(solve, x, y))
+
+    def decode(self, z: Any) -> Tensor:
         """The reconstruction `Dz`, shaped like the input."""
-        x = solvers.decode(self._to_last(z), self._dictionary.atoms)
-        return self._from_last(x) if self._window else x.reshape(-1, *self._atom_shape)
+        self._require_built()
+        self._check_codes("z", z := z if _is_tensor(z) else np.asarray(z, self.variable_dtype))
+        if _is_tensor(z):
+            return self(z, method="decode")
+        return _batches.to_numpy(self.call(z, method="decode"))
 
-    def classify(self, x: Any) -> Array:
+    def _check_codes(self, name: str, codes: Tensor) -> None:
+        shape, atoms = tuple(codes.shape), self._dictionary.stored.shape
+        if len(shape) != len(atoms) or shape[self._layout.channel_axis] != atoms[0]:
+            raise _checks.invalid(f"{name}.shape", shape, f"that of codes for {atoms[0]} atoms")
+
+    def energy(self, x: Any, codes: Any = None) -> Tensor:
+        """Each sample's `‖x − Dz‖² + l1 · ‖z‖₁`, at its minimum or else at `codes`.
+
+        `energy(x, model(x))` measures the encoder.
+        """
+        if _is_tensor(x) or _is_tensor(codes):
+            x = x if _is_tensor(x) else ops.convert_to_tensor(x, self.variable_dtype)
+            self._ensure_built(x)
+            return self(x, method="energy", codes=codes)
+        x = self._as_samples(x)
+        codes = self.infer(x) if codes is None else np.asarray(codes)
+        self._check_codes("codes", codes)
+        if len(codes) != len(x):
+            raise _checks.invalid("len(codes)", len(codes), f"that of `x`, {len(x)}")
+        return self._in_batches(lambda x, z: self.call(x, method="energy", codes=z), x, codes)
+
+    def classify(self, x: Any) -> Tensor:
         """The classifier's logits on the encoder's codes."""
         if not self.num_classes:
             raise ValueError("This model has no classifier: give DPSD `num_classes`.")
-        x, batches = self._in_batches(x)
-        logits = [self._logits(self._to_last(self(x[rows]))) for rows in batches]
-        return np.concatenate([_batches.to_numpy(part) for part in logits])
+        logits = functools.partial(self, method="classify")
+        return logits(x) if _is_tensor(x) else self._in_batches(logits, self._as_samples(x))
 
-    @property
-    def dictionary(self) -> Array:
-        """The atoms, `(units, *atom_shape)`, each of unit length."""
-        if not self.built:
-            raise ValueError(f"{self.name} has no dictionary yet: call `fit` or `build`.")
-        atoms = _batches.to_numpy(self._dictionary.atoms)
-        return self._from_last(atoms) if self._window else atoms.reshape(-1, *self._atom_shape)
+    def as_layer(self, patch_shape: Shape | None = None, **options: Any) -> keras.layers.Layer:
+        """A convolutional layer that gives, at each position, the codes of the patch there.
+
+        It is a built copy of the encoder, thresholds and inhibition included, and shares no
+        weight with the model. A dense encoder other than `LISTAEncoder` or `TanhEncoder` comes
+        as a `Sequential`, behind a fixed convolution that cuts the patches.
+
+        Args:
+            patch_shape: `(height, width, channels)`, if a dense encoder saw flattened patches.
+            **options: `strides`, `padding`, `data_format`, `name` or `trainable` of the new layer.
+        """
+        self._require_built()
+        for option in options:
+            _checks.choice("options", option, _as_layer.OPTIONS)
+        if not self._layout.window:
+            return _as_layer.convolution_of_dense(
+                self.encoder, self._sample_shape, patch_shape, options
+            )
+        if patch_shape is not None:
+            raise _checks.invalid("patch_shape", patch_shape, "None for a convolutional encoder")
+        return _as_layer.copy_of_convolution(
+            self.encoder, self._dictionary.stored.shape[1:], options
+        )
 
     def get_config(self) -> Config:
         return {
             **super().get_config(),
             "encoder": serialized(self.encoder),
             "num_classes": self.num_classes,
-            "l1": self.l1,
+            "l1": self._l1,
+            "sparsity": self.sparsity,
             "discriminative_weight": self.discriminative_weight,
             "max_iterations": self.max_iterations,
             "reseed": self.reseed,
             "classifier_input": self.classifier_input,
+            "dictionary": serialized(self._dictionary.start),
+            "train_dictionary": self._dictionary.learns,
             "seed": self.seed,
         }
 
     @classmethod
     def from_config(cls, config: Config) -> "DPSD":
-        return cls(**deserialized(config, "encoder"))
+        return cls(**deserialized({"dictionary": None, **config}, "encoder", "dictionary"))

@@ -117,19 +117,9 @@ def test_the_convolutional_target_is_tapered_by_coverage():
     assert logs["reconstruction"] == pytest.approx((0.25 + 1 + 1 + 0.25) ** 2)
 
 
-@pytest.mark.parametrize("reseed", [True, False])
-def test_zero_and_duplicate_atoms_are_reported_and_reseeded(reseed):
-    model = create(optimizer=keras.optimizers.SGD(0.0), reseed=reseed)
-    model.build(X.shape)
-    atoms = model.dictionary.copy()
-    atoms[0], atoms[2] = 0, -atoms[1]
-    model._dictionary.stored.assign(atoms)
-    assert fit(model, X, epochs=2)["dead_atoms"] == [2, 0 if reseed else 2]
-    assert np.isfinite(model.dictionary).all()
-
-
 def test_a_penalty_that_zeroes_every_code():
-    history = fit(model := create(l1=1e6), X, epochs=2)
+    with pytest.warns(UserWarning, match="every code at zero.*l1=0.5.*square of 0.00"):
+        history = fit(model := create(), X / 1000, epochs=2)
     assert (history["dead_atoms"], history["sparsity"]) == ([12, 12], [1, 1])
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 

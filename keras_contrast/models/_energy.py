@@ -1,0 +1,89 @@
+"""The energy of `DPSD` for one state of its weights, and the two ways of minimising it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_contrast import _backend, _batches, _checks, _sparse, solvers
+from keras_contrast._ops.sums import per_sample
+from keras_contrast._types import Array, Tensor
+from keras_contrast.models._layout import Layout
+from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy
+
+
+def _flat(values: Tensor) -> Tensor:
+    return Layout(()).to_core(values)
+
+
+class Energy(NamedTuple):
+    """‖x − Dz‖² + l1 · ‖z‖₁, and the label term if any. Tensors are laid out for the core."""
+
+    layout: Layout
+    on_magnitudes: bool
+    atoms: Tensor
+    l1: Tensor
+    label_term: LabelTerm | None
+
+    def residual(self, x: Tensor, codes: Tensor) -> Tensor:
+        return _sparse.LeastSquares(self.layout.operator(self.atoms), x).residual(codes)
+
+    def penalty(self, codes: Tensor) -> Tensor:
+        return _sparse.L1(self.l1).value(codes)
+
+    def value(self, x: Tensor, codes: Tensor) -> Tensor:
+        """Each sample's energy, without the label term."""
+        return per_sample(ops.square(self.residual(x, codes))) + self.penalty(codes)
+
+    def minimize(self, x: Tensor, start: Tensor, iterations: int) -> Tensor:
+        """The codes after some iterations of FISTA, as a constant of any gradient."""
+        *arrays, l1, term = keras.tree.map_structure(
+            lambda part: None if part is None else ops.stop_gradient(part),
+            (x, self.atoms, start, self.l1, self.label_term),
+        )
+        options = (l1, iterations, term, self.on_magnitudes, self.layout.padding)
+        if not self.layout.is_one_patch(x):
+            return minimize_energy(*arrays, *options)
+        codes = minimize_energy(*map(_flat, arrays), *options)
+        return ops.reshape(codes, (-1, *start.shape[1:]))
+
+    def sparse_code(
+        self, x: Array, *, mask: Any = None, initial_codes: Any = None, **options: Any
+    ) -> Array:
+        """The codes to a tolerance, from arrays that are laid out as the user has them."""
+        layout, arrays = self.layout, {"x": x}
+        if mask is not None:
+            try:
+                arrays["mask"] = np.broadcast_to(_batches.to_numpy(mask), x.shape)
+            except ValueError:
+                shape = np.shape(mask)
+                raise _checks.invalid("mask.shape", shape, f"broadcastable to {x.shape}") from None
+        if initial_codes is not None:
+            arrays["initial_codes"] = _batches.to_numpy(initial_codes)
+        arrays = {name: layout.to_core(values) for name, values in arrays.items()}
+        arrays["dictionary"] = _batches.to_numpy(self.atoms)
+        options = {"l1": float(_batches.to_numpy(self.l1)), **options}
+        if not layout.is_one_patch(arrays["x"]):
+            if layout.padding != "valid":
+                options["padding"] = layout.padding
+            return solvers.sparse_code(**arrays, **options).codes
+        flat = {name: _flat(values) for name, values in arrays.items()}
+        codes = solvers.sparse_code(**flat, **options).codes
+        return codes.reshape(len(x), *[1] * len(layout.window), -1)
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(layout: Layout, on_magnitudes: bool, iterations: int) -> Callable[..., Tensor]:
+    def minimize(x: Tensor, start: Tensor, *weights: Any) -> Tensor:
+        return Energy(layout, on_magnitudes, *weights).minimize(x, start, iterations)
+
+    return _backend.compiled(minimize)
+
+
+def compiled_minimize(energy: Energy, x: Tensor, start: Tensor, iterations: int) -> Tensor:
+    """`Energy.minimize`, for use outside a compiled step."""
+    layout, on_magnitudes, *weights = energy
+    return _compiled(layout, on_magnitudes, iterations)(x, start, *weights)
