@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 from keras import ops
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from keras_contrast._types import Tensor
 
@@ -76,6 +77,24 @@ def variable_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]
 def outside_trace() -> contextlib.AbstractContextManager[Any]:
     """Run eagerly, even while TensorFlow is tracing a step."""
     return tf.init_scope() if NAME == "tensorflow" else contextlib.nullcontext()
+
+
+def exports_open_sizes(format: str) -> bool:
+    """Whether `Model.export` can leave the sides of an image open."""
+    return NAME == "tensorflow" and format in ("tf_saved_model", "onnx")
+
+
+def is_set(flag: keras.Variable) -> bool | None:
+    """The truth of a scalar variable, or `None` while JAX is tracing it."""
+    if NAME == "jax" and isinstance(flag.value, jax.core.Tracer):
+        return None
+    with outside_trace():
+        return bool(flag.numpy())
+
+
+def infers_shapes() -> bool:
+    """Whether Keras is calling layers only to build them or to learn their output's shape."""
+    return bool(in_symbolic_scope())
 
 
 def without_autotuning(batches: keras.utils.PyDataset) -> Any:

@@ -1,15 +1,27 @@
 """Optimisers that Keras lacks."""
 
+import math
+import warnings
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_contrast import _checks
+from keras_contrast._batches import to_numpy
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Tensor
 
 __all__ = ["Rprop"]
+
+
+def _warn_of_schedule() -> None:
+    warnings.warn(
+        "Rprop reads `learning_rate` only for its first step and then adapts each weight's step "
+        "itself, so a schedule or a later change has no effect. Use `max_step` to bound the "
+        "steps, or another optimiser.",
+        stacklevel=3,
+    )
 
 
 @serializable
@@ -22,7 +34,7 @@ class Rprop(keras.optimizers.Optimizer):
     Gutmann and Hyvärinen.
 
     Args:
-        learning_rate: The first step size.
+        learning_rate: The first step size. Schedules and later changes have no effect, and warn.
         increase: The factor on a step whose gradient kept its sign; at least 1.
         decrease: The factor on a step whose gradient flipped; between 0 and 1.
         min_step: The smallest step.
@@ -52,6 +64,22 @@ class Rprop(keras.optimizers.Optimizer):
         self.decrease = _checks.number("decrease", _checks.positive("decrease", decrease), 0, 1)
         self.min_step = _checks.positive("min_step", min_step)
         self.max_step = _checks.number("max_step", max_step, self.min_step)
+        if callable(learning_rate):
+            _warn_of_schedule()
+
+    @property
+    def learning_rate(self) -> Tensor:
+        """The first step size."""
+        return super().learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, value: Any) -> None:
+        if callable(value) or (
+            to_numpy(self.iterations)
+            and not math.isclose(value, to_numpy(self.learning_rate), rel_tol=1e-6)
+        ):
+            _warn_of_schedule()
+        keras.optimizers.Optimizer.learning_rate.fset(self, value)
 
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:

@@ -28,3 +28,14 @@ def test_solves_a_badly_scaled_regression_and_is_saved(tmp_path):
 def test_a_bad_factor():
     with pytest.raises(ValueError, match="decrease=2"):
         Rprop(decrease=2)
+
+
+def test_a_learning_rate_that_would_be_ignored_warns():
+    with pytest.warns(UserWarning, match="a schedule or a later change has no effect"):
+        Rprop(keras.optimizers.schedules.CosineDecay(0.1, 10))
+    optimizer, weight = Rprop(), keras.Variable([1.0])
+    optimizer.learning_rate = 0.5
+    optimizer.apply([keras.ops.ones(1)], [weight])
+    assert weight.numpy() == 0.5
+    with pytest.warns(UserWarning, match="no effect"):
+        optimizer.learning_rate = 0.1

@@ -1,4 +1,5 @@
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -6,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _backend, _batches, _checks
 from keras_contrast._moments import mean_and_covariance
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
@@ -16,6 +17,7 @@ from keras_contrast.layers._weights import add_constant_weight
 _LARGEST_DIMENSION = 8192
 # Variances below this share of the largest one are rounding errors of float32 data.
 _RANK_TOLERANCE = 1e-10
+_HALF_EPSILONS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def _dimension(sample_shape: Shape) -> int:
@@ -31,6 +33,18 @@ def _dimension(sample_shape: Shape) -> int:
             f"{sample_shape} has {size:,}. Whiten patches instead: see `data.extract_patches`."
         )
     return size
+
+
+def _rounding_error(x: Array) -> float:
+    """A bound on the deviation that rounding to its type has added to `x`, in any direction."""
+    if not len(x):
+        return 0.0
+    if x.dtype.name in _HALF_EPSILONS:
+        # A bound from the largest value would hide real components of such coarse data.
+        return _HALF_EPSILONS[x.dtype.name] * math.sqrt(
+            np.square(x.astype("float64")).mean(0).max()
+        )
+    return float(np.abs(x).max() * np.finfo("float32").eps)
 
 
 @serializable
@@ -67,6 +81,7 @@ class Whitening(keras.layers.Layer):
         self.components = self._requested
         self.method = _checks.choice("method", method, ("pca", "zca"))
         self.remove_dc = bool(remove_dc)
+        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         self.sample_shape = tuple(input_shape[1:])
@@ -102,7 +117,7 @@ class Whitening(keras.layers.Layer):
                     shapes.append(x.shape[1:])
                 if x.shape[1:] != shapes[0]:
                     raise _checks.invalid("data.shape[1:]", x.shape[1:], str(shapes[0]))
-                precision.append(np.abs(x).max(initial=0) * np.finfo("float32").eps)
+                precision.append(_rounding_error(x))
                 flat = x.reshape(-1, size).astype("float64")
                 yield flat - flat.mean(1, keepdims=True) if self.remove_dc else flat
 
@@ -126,38 +141,51 @@ class Whitening(keras.layers.Layer):
         self._basis.assign(basis[:, : len(real)] * real)
         self._deviations.assign(np.sqrt(np.where(real, variances[: len(real)], 1)))
         self._adapted.assign(1.0)
+        self._known_adapted = True
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        self._known_adapted = self.adapted
+
+    @property
+    def basis(self) -> Tensor:
+        """`(sample size, components)`: the principal axes, strongest first."""
+        return widen(self._basis)
 
     def _rotate_out(self, components: Tensor) -> Tensor:
         """From principal components to the layer's output."""
         if self.method == "pca":
             return components
-        return ops.matmul(components, ops.transpose(widen(self._basis)))
-
-    def _rotate_in(self, outputs: Tensor) -> Tensor:
-        return outputs if self.method == "pca" else ops.matmul(outputs, widen(self._basis))
+        return ops.matmul(components, ops.transpose(self.basis))
 
     @property
     def matrix(self) -> Tensor:
         """`(sample size, outputs)`: the linear part of the transform."""
-        return self._rotate_out(widen(self._basis) / widen(self._deviations))
+        return self._rotate_out(self.basis / widen(self._deviations))
 
     @property
     def inverse_matrix(self) -> Tensor:
         """`(outputs, sample size)`: the linear part of `inverse`."""
-        return ops.transpose(self._rotate_out(widen(self._basis) * widen(self._deviations)))
+        return ops.transpose(self._rotate_out(self.basis * widen(self._deviations)))
 
-    def _whiten(self, inputs: Tensor) -> Tensor:
+    def transform(self, inputs: Any) -> Tensor:
+        """The layer's output in at least float32, whatever the dtype policy."""
+        if math.prod(inputs.shape[1:]) != self._mean.shape[0]:
+            raise _checks.invalid(
+                "inputs.shape[1:]", tuple(inputs.shape[1:]), str(self.sample_shape)
+            )
+        if not (self._known_adapted or _backend.infers_shapes() or _backend.is_set(self._adapted)):
+            warnings.warn(
+                f"{self.name} was never adapted, so it does not whiten. Call `adapt(x)` first.",
+                stacklevel=2,
+            )
         x = ops.reshape(widen(ops.cast(inputs, self.variable_dtype)), (-1, self._mean.shape[0]))
         if self.remove_dc:
             x = x - ops.mean(x, 1, keepdims=True)
         return ops.matmul(x - widen(self._mean), self.matrix)
 
     def call(self, inputs: Tensor) -> Tensor:
-        if math.prod(inputs.shape[1:]) != self._mean.shape[0]:
-            raise _checks.invalid(
-                "inputs.shape[1:]", tuple(inputs.shape[1:]), str(self.sample_shape)
-            )
-        return ops.cast(self._whiten(inputs), self.compute_dtype)
+        return ops.cast(self.transform(inputs), self.compute_dtype)
 
     def inverse(self, z: Any) -> Tensor:
         """Map outputs back to samples. Dropped components, and a removed DC, stay lost."""

@@ -48,11 +48,11 @@ def _first_layer(units: int, length: float, seed: int | None, **kwargs: Any) -> 
 def _initial_length(g: keras.layers.Layer, dimensions: int) -> float:
     """Responses must leave a flat zone now and then, or there is no gradient."""
     if isinstance(g, layers.SymmetricLogistic):
-        edge, deviations = g._initial_u0, 4.0
+        edge, deviations = g.get_config()["u0"], 4.0
     elif isinstance(g, layers.ThresholdPower):
-        edge, deviations = g._initial_u0, 2.0
+        edge, deviations = g.get_config()["u0"], 2.0
     elif isinstance(g, layers.LearnedNonlinearity):
-        edge, deviations = max(map(abs, g._initial["beta"])), 2.0
+        edge, deviations = max(map(abs, g.get_config()["beta"])), 2.0
     else:
         return 1.0
     # Samples of a common length respond with at most √dimensions deviations.

@@ -5,20 +5,22 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks
+from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers import Whitening
+from keras_contrast.models._noise_contrast import NoiseContrastModel
+from keras_contrast.models._patch_layers import sliding_units
 from keras_contrast.models._references import GaussianReference, MarginalReference
-from keras_contrast.models._scorers import OneLayerScorer, as_nonlinearity
-from keras_contrast.models._self_supervised import SelfSupervisedModel
+from keras_contrast.models._scorers import OneLayerScorer, PooledScorer, as_nonlinearity
+from keras_contrast.models._self_supervised import has_labels
 
 _ICA_SAMPLES = 50_000
 
 
 @serializable
-class ContrastiveNoise(SelfSupervisedModel):
+class ContrastiveNoise(NoiseContrastModel):
     """Learns features by telling data from reference noise (Gutmann and Hyvärinen).
 
     The model whitens each sample, scales it to a common length, and outputs the logit
@@ -26,7 +28,8 @@ class ContrastiveNoise(SelfSupervisedModel):
 
     `compile(optimizer)` needs no loss. `fit(x)` draws fresh reference data at every step;
     `fit(x, y)` takes yours, with `y = 0` for reference. It logs `loss`, in nats, and
-    `error_rate`. Everything you pass or get is in raw input space.
+    `error_rate`; Keras's metrics for probabilities get the sigmoid of the logit. Everything you
+    pass or get is in raw input space.
 
     Args:
         units: The number of features.
@@ -65,13 +68,13 @@ class ContrastiveNoise(SelfSupervisedModel):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{**kwargs, "autocast": False})
+        super().__init__(seed, **kwargs)
         if not isinstance(whitening, Whitening | None):
             raise _checks.invalid("whitening", whitening, "an adapted `Whitening` layer")
         if not isinstance(scorer, keras.layers.Layer | None):
             raise _checks.invalid("scorer", scorer, "a Keras layer or model")
         self.units, self.use_bias = _checks.integer("units", units), bool(use_bias)
-        self.whitening, self.normalize, self.seed = whitening, bool(normalize), seed
+        self.whitening, self.normalize = whitening, bool(normalize)
         if scorer is None:
             g = as_nonlinearity(nonlinearity, self.dtype_policy)
             scorer = OneLayerScorer(
@@ -85,8 +88,6 @@ class ContrastiveNoise(SelfSupervisedModel):
                 if _checks.choice("reference", reference, ("gaussian", "marginals")) == "gaussian"
                 else MarginalReference(seed, dtype=self.dtype_policy)
             )
-        self._noise_seeds = _backend.ReplicaSeedGenerator(seed)
-        self._error_rate = keras.metrics.Mean(name="error_rate")
 
     def build(self, input_shape: Shape) -> None:
         self._sample_shape = tuple(input_shape[1:])
@@ -107,9 +108,25 @@ class ContrastiveNoise(SelfSupervisedModel):
         if tuple(logits.shape[1:]) not in ((), (1,)):
             raise _checks.invalid("scorer's output shape", logits.shape, "(batch, 1)")
 
+    def _check_shape(self, shape: Shape) -> None:
+        """A sample may also come flat, or without its axes of length one."""
+        given, known = ([side for side in s if side != 1] for s in (shape[1:], self._sample_shape))
+        if None in given or (
+            given != known
+            and not (math.prod(given) == math.prod(known) and min(len(given), len(known)) == 1)
+        ):
+            expected = f"{self._sample_shape}, as in training; `as_layer()` takes whole images"
+            raise _checks.invalid("x.shape[1:]", tuple(shape[1:]), expected)
+
     def _whiten(self, inputs: Tensor) -> Tensor:
+        self._check_shape(tuple(inputs.shape))
         x = ops.reshape(ops.cast(inputs, self.variable_dtype), (-1, math.prod(inputs.shape[1:])))
-        return widen(x) if self.whitening is None else self.whitening._whiten(x)
+        return widen(x) if self.whitening is None else self.whitening.transform(x)
+
+    @property
+    def _rotation(self) -> Tensor:
+        """From whitened samples to principal components, where the two differ."""
+        return self.whitening.basis if self.whitening and self.whitening.method == "zca" else None
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x = self._whiten(inputs)
@@ -119,6 +136,8 @@ class ContrastiveNoise(SelfSupervisedModel):
         return widen(ops.reshape(self.scorer(x, training=training), (-1, 1)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
+        if self.built:
+            self._check_shape(input_shape)
         return (input_shape[0], 1)
 
     def _draw(self, count: Any, seed: keras.random.SeedGenerator) -> Tensor:
@@ -132,8 +151,10 @@ class ContrastiveNoise(SelfSupervisedModel):
                 )
         else:
             noise = self._sampler.sample(count, seed)
+            if self._rotation is not None:
+                noise = ops.matmul(noise, ops.transpose(self._rotation))
             if self.whitening is not None:
-                noise = self.whitening.inverse(self.whitening._rotate_out(noise))
+                noise = self.whitening.inverse(noise)
         return ops.reshape(ops.cast(noise, self.variable_dtype), (count, *self._sample_shape))
 
     def sample_reference(self, n: int, seed: int | None = None) -> Array:
@@ -169,15 +190,19 @@ class ContrastiveNoise(SelfSupervisedModel):
             x, samples, labels = _batches.sample(x, y, _ICA_SAMPLES, most_values=2**25)
             self._ensure_built(samples)
             white = self._whiten(samples if labels is None else samples[labels.ravel() == 1])
-            if self.whitening is not None:
-                white = self.whitening._rotate_in(white)
+            if self._rotation is not None:
+                white = ops.matmul(white, self._rotation)
             self._sampler.adapt(_batches.to_numpy(white))
+        elif _batches.is_array(x):
+            self._ensure_built(x)
         return x, []
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:
         if y is not None:
             return x, ops.reshape(ops.cast(y, x.dtype), (-1, 1)), sample_weight
+        self._check_shape(tuple(x.shape))
         count = ops.shape(x)[0]
+        x = ops.reshape(x, (-1, *self._sample_shape))
         noise = self._draw(count, self._noise_seeds)
         ones = ops.ones((count, 1), x.dtype)
         if sample_weight is not None:
@@ -193,15 +218,18 @@ class ContrastiveNoise(SelfSupervisedModel):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        self._error_rate.update_state(ops.not_equal(y_pred > 0, y > 0.5)[:, 0], sample_weight)
-        losses = ops.softplus(-y_pred) + (1 - y) * y_pred
-        return self._total_loss(losses[:, 0], sample_weight)
+        y, logits = y[:, 0], y_pred[:, 0]
+        # Compiled code cannot raise, so a bad label late in a stream makes the loss NaN.
+        losses = ops.where(
+            ops.logical_and(y >= 0, y <= 1), self._contrast(y, logits, sample_weight), np.nan
+        )
+        return self._total_loss(losses, sample_weight)
 
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> Config:
         # Keras builds the user's metrics on a raw batch, which has no labels yet.
-        if y is None or tuple(y.shape)[1:] == (0,):
+        if not has_labels(y):
             y = ops.ones_like(y_pred)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
@@ -214,6 +242,57 @@ class ContrastiveNoise(SelfSupervisedModel):
     def offset(self) -> float | None:
         """The learned γ; `None` with a `scorer`."""
         return float(self.scorer.offset.numpy()) if self.nonlinearity is not None else None
+
+    def as_layer(
+        self,
+        *,
+        strides: int | tuple[int, int] = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        name: str | None = None,
+    ) -> keras.Sequential:
+        """A layer that outputs `g(w·x + b)` of each unit for the patch at each position.
+
+        It takes raw images of any size, and holds copies of the whitening and the scaling, both
+        frozen, and of the weights, biases and nonlinearity. With a `PooledScorer` it outputs the
+        pools. For a model of vectors it acts like `Dense`.
+
+        Args:
+            strides: The distance between patches.
+            padding: `"valid"`, or `"same"` to pad the image with zeros.
+            data_format: Where both the training patches and the images have their channels.
+            name: The layer's name.
+
+        Examples:
+            >>> model = ContrastiveNoise(8)
+            >>> model.build((None, 5, 5, 1))
+            >>> tuple(model.as_layer()(np.ones((1, 12, 9, 1))).shape)
+            (1, 8, 5, 8)
+        """
+        self._require_built()
+        if isinstance(self.scorer, OneLayerScorer):
+            units = [self.scorer.dense, self.scorer.nonlinearity]
+        elif isinstance(self.scorer, PooledScorer):
+            units = [self.scorer.dense, self.scorer.energy]
+        else:
+            raise _checks.invalid("scorer", self.scorer, "the default or a `PooledScorer`")
+        size = math.prod(self._sample_shape)
+        matrix = np.eye(size)
+        if self.whitening is not None:
+            matrix = _batches.to_numpy(self.whitening.matrix).astype("float64")
+            matrix = matrix - matrix.mean(0) if self.whitening.remove_dc else matrix
+        offset = _batches.to_numpy(self._whiten(np.zeros((1, size))))[0]
+        return sliding_units(
+            self._sample_shape,
+            (matrix, offset),
+            self._rank if self.normalize else None,
+            units,
+            strides=strides,
+            padding=padding,
+            data_format=data_format,
+            dtype=self.dtype_policy,
+            name=name,
+        )
 
     @property
     def kernel(self) -> Array:

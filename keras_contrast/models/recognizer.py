@@ -1,19 +1,26 @@
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 
-from keras_contrast import _checks
+from keras_contrast import _backend, _checks
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers._weights import fan_in_multiplier
-from keras_contrast.models._bases import CompiledModel
+from keras_contrast.models._bases import CompiledModel, named_arguments
 from keras_contrast.models._dropout import PairwiseDropout
 from keras_contrast.models._labels import check_labels, label_crossentropy
+from keras_contrast.models._logits import BINARY_CROSSENTROPIES, loss_on_logits, metrics_on_logits
 from keras_contrast.models.stage import build_in_turn
 
-# Keras reads these names as losses on probabilities, which would silently ruin training.
-_CROSSENTROPIES = (None, "sparse_categorical_crossentropy", "categorical_crossentropy")
+_CROSSENTROPIES = (
+    None,
+    "ce",
+    "crossentropy",
+    "categorical_crossentropy",
+    "sparse_categorical_crossentropy",
+)
 
 
 @serializable
@@ -21,8 +28,9 @@ class Recognizer(CompiledModel):
     """Stages followed by a linear classifier. It outputs logits.
 
     `compile(optimizer)` is enough: the loss defaults to the cross-entropy on logits, for labels
-    shaped `(n,)`, `(n, 1)` or one-hot, and the metrics to accuracy. The classifier's inputs are
-    scaled by about √(64 / their number), so that Adam's default step suits any width.
+    shaped `(n,)`, `(n, 1)` or one-hot, and the metrics to accuracy. Keras's losses and metrics
+    for probabilities are given probabilities; your own get the logits. The classifier's inputs
+    are scaled by about √(64 / their number), so that Adam's default step suits any width.
 
     Args:
         stages: `Stage`s, or any layers.
@@ -31,6 +39,7 @@ class Recognizer(CompiledModel):
         dropout: The share of the classifier's inputs to drop in training.
         classifier_regularizer: Regularizer of the classifier's kernel.
         seed: Seeds the classifier and the dropout.
+        data_format: That of the `Flatten` before the classifier; by default Keras's setting.
 
     Examples:
         >>> stage = kc.models.Stage(kc.layers.TanhEncoder(8, 5), kc.layers.PyramidAvgPool((2, 1)))
@@ -47,6 +56,7 @@ class Recognizer(CompiledModel):
         dropout: float = 0.0,
         classifier_regularizer: Any = None,
         seed: int | None = None,
+        data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -58,7 +68,7 @@ class Recognizer(CompiledModel):
         self.num_classes, self.seed = _checks.integer("num_classes", num_classes, 2), seed
         self.preprocessing = preprocessing
         self.stages = list(stages)
-        self.flatten = keras.layers.Flatten(dtype=self.dtype_policy, name="flatten")
+        self.flatten = keras.layers.Flatten(data_format, dtype=self.dtype_policy, name="flatten")
         self.rescale = keras.layers.Rescaling(1.0, dtype=self.dtype_policy, name="rescale")
         self.dropout = PairwiseDropout(
             _checks.number("dropout", dropout, 0, 0.99),
@@ -103,14 +113,49 @@ class Recognizer(CompiledModel):
         return inputs
 
     def _compile_arguments(self, arguments: Config) -> Config:
-        if arguments.get("loss") in _CROSSENTROPIES:
-            arguments["loss"] = label_crossentropy
+        loss = arguments.get("loss")
+        arguments["loss"] = loss = (
+            label_crossentropy
+            if loss in _CROSSENTROPIES
+            else keras.tree.map_structure(loss_on_logits, loss)
+        )
         if arguments.get("metrics") is None and arguments.get("weighted_metrics") is None:
             arguments["metrics"] = ["accuracy"]
-        return arguments
+        multi_label = isinstance(loss, BINARY_CROSSENTROPIES)
+        return metrics_on_logits(arguments, "sigmoid" if multi_label else "softmax")
 
     def _check_labels(self, y: Array) -> None:
         check_labels(y, self.num_classes)
+
+    def _any_size_shape(self) -> Shape | None:
+        """The input's shape with its sides left open, if the classifier's width allows that."""
+        shape = tuple(self.get_build_config()["input_shape"])
+        if len(shape) != 4:
+            return None
+        first = "channels_first" in self._data_formats()[:1]
+        shape = (None, shape[1], None, None) if first else (None, None, None, shape[3])
+        try:
+            width = build_in_turn(self.steps()[:-1], shape, self.compute_dtype)[1]
+        except (TypeError, ValueError):
+            return None
+        return None if width is None else shape
+
+    def _data_formats(self) -> list[str]:
+        """Those of the image layers, in the order in which they were added."""
+        layers = (layer for step in self.steps()[:-4] for layer in step._flatten_layers())
+        return [layer.data_format for layer in layers if hasattr(layer, "data_format")]
+
+    def export(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras. With a pyramid of bin counts, ONNX and SavedModel take any image size."""
+        arguments = named_arguments(super().export, args, kwargs)
+        if (
+            self.built
+            and arguments.get("input_signature") is None
+            and _backend.exports_open_sizes(arguments.get("format", "tf_saved_model"))
+            and (shape := self._any_size_shape())
+        ):
+            arguments["input_signature"] = [keras.InputSpec(self.input_dtype, shape)]
+        super().export(**arguments)
 
     def get_config(self) -> Config:
         return {
@@ -121,8 +166,19 @@ class Recognizer(CompiledModel):
             "dropout": self.dropout.rate,
             "classifier_regularizer": serialized(self.classifier.kernel_regularizer),
             "seed": self.seed,
+            "data_format": self.flatten.data_format,
         }
 
     @classmethod
     def from_config(cls, config: Config) -> "Recognizer":
-        return cls(**deserialized(config, "stages", "preprocessing", "classifier_regularizer"))
+        model = cls(**deserialized(config, "stages", "preprocessing", "classifier_regularizer"))
+        stored, assumed = model._data_formats()[:1], model.flatten.data_format
+        if "data_format" not in config and stored and stored != [assumed]:
+            warnings.warn(
+                f"{model.name} has {stored[0]} layers, but its file does not record the "
+                f"`image_data_format` under which it was made, and {assumed!r} is assumed. If "
+                "that is wrong, so are the logits: call `keras.config.set_image_data_format` "
+                "before loading. Saving the model again records the format.",
+                stacklevel=2,
+            )
+        return model

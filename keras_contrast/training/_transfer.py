@@ -1,15 +1,54 @@
+import warnings
+
 import keras
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast.layers import LISTAEncoder
 from keras_contrast.layers._encoder import Encoder
 from keras_contrast.models import DPSD, ContrastiveNoise, Recognizer, Stage
+
+
+def _other_weights(layer: keras.layers.Layer) -> list[keras.Variable]:
+    return [weight for weight in layer.weights if weight.name != "kernel"]
+
+
+def _alike(encoder: keras.layers.Layer, target: keras.layers.Layer) -> bool:
+    """Whether the two give the same codes once they hold the same weights."""
+    if isinstance(encoder, LISTAEncoder) and isinstance(target, LISTAEncoder):
+        return (encoder.steps, encoder.self_inhibition) == (target.steps, target.self_inhibition)
+    return type(encoder) is type(target)
+
+
+def _transfer_the_rest(
+    source: ContrastiveNoise | DPSD, target: keras.layers.Layer, rescaled: bool
+) -> None:
+    if isinstance(source, DPSD):
+        rest = _other_weights(source.encoder)
+        stock = {type(source.encoder), type(target)} <= {keras.layers.Dense, keras.layers.Conv2D}
+        slots = _other_weights(target)
+        if not rescaled and (stock or _alike(source.encoder, target)) and len(rest) == len(slots):
+            for weight, slot in zip(rest, slots, strict=True):
+                slot.assign(weight)
+            return
+    else:
+        rest = [weight for weight in _other_weights(source.scorer) if weight.name != "offset"]
+    if rest:
+        names = ", ".join(sorted({weight.name for weight in rest}))
+        warnings.warn(
+            f"Only the filters of {source.name} were transferred; its other weights ({names}) "
+            "stay behind. Its `as_layer()` keeps everything.",
+            stacklevel=3,
+        )
 
 
 def transfer_filters(
     source: ContrastiveNoise | DPSD, target: keras.layers.Layer, *, length: float | None = None
 ) -> keras.layers.Layer:
     """Make the filters of a trained model the kernel of a convolution, and return `target`.
+
+    From a `DPSD` to an encoder of the same class and steps, the thresholds, inhibition, biases and
+    gains come along, unless `length` is given. Learned weights that stay behind cause a warning.
 
     Args:
         source: A `ContrastiveNoise` trained on `(h, w, c)` patches, which gives its `filters`,
@@ -49,4 +88,5 @@ def transfer_filters(
         lengths = np.sqrt(np.square(kernel).sum((0, 1, 2)))
         kernel = kernel * (_checks.positive("length", length) / np.maximum(lengths, 1e-20))
     (layer.set_kernel if isinstance(layer, Encoder) else layer.kernel.assign)(kernel)
+    _transfer_the_rest(source, layer, rescaled=length is not None)
     return target

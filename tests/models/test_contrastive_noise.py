@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from support import array, normal
+from support import array, normal, perturb
 
 from keras_contrast import layers, training
 from keras_contrast.models import ContrastiveNoise, PooledScorer
@@ -45,11 +45,21 @@ def test_logit_loss_and_error_follow_the_paper():
 
 
 def test_recovers_the_unmixing_directions_of_sparse_sources():
+    sources = np.random.default_rng(0).laplace(size=(8000, 6))
+    sources *= np.sqrt(np.abs(sources))
+    x = (sources @ MIXING + 2).astype("float32")
+
+    def best_correlations(model):
+        responses = x @ model.filters.T
+        return np.abs(np.corrcoef(sources.T, responses.T)[:6, 6:]).max(1)
+
     # Spare units, since several may settle on one source.
-    model = create(units=96)
-    assert fit(model, epochs=30)["error_rate"][-1] < 0.35
-    responses = (X - X.mean(0)) @ model.filters.T
-    assert np.abs(np.corrcoef(SOURCES.T, responses.T)[:6, 6:]).max(1).min() > 0.95
+    model = create(x, units=24, nonlinearity="linear_threshold")
+    rates = keras.optimizers.schedules.CosineDecay(0.1, 480)
+    model.compile(keras.optimizers.Adam(rates), steps_per_execution=16)
+    assert best_correlations(model).max() < 0.95
+    assert fit(model, x, epochs=30)["error_rate"][-1] < 0.3
+    assert best_correlations(model).min() > 0.98
 
 
 @pytest.mark.parametrize("method", ["pca", "zca"])
@@ -150,6 +160,78 @@ def test_filters_become_a_convolution(target):
         training.transfer_filters(model, keras.layers.Conv2D(5, 3))
 
 
+@pytest.mark.parametrize("shape", [(5, 7, 7, 3), (1, 70, 70, 1), (2, 7, 6, 1)])
+def test_samples_of_another_shape_are_refused(shape):
+    model = create(normal(200, 7, 7, 1))
+    patches = normal(3, 7, 7, 1)
+    expected = array(model(patches))
+    for inputs in (np.ones(shape, "float32"), keras.Input(shape[1:])):
+        with pytest.raises(ValueError, match=r"must be \(7, 7, 1\)"):
+            model(inputs)
+    for same in (patches[..., 0], patches.reshape(3, 49)):
+        assert_allclose(array(model(same)), expected)
+
+
+def test_transposed_samples_are_refused():
+    model = ContrastiveNoise(2)
+    model.build((None, 4, 4, 3))
+    with pytest.raises(ValueError, match=r"Received: x.shape\[1:\]=\(3, 4, 4\)"):
+        model(normal(2, 3, 4, 4))
+
+
+def test_class_labels_in_a_stream_are_refused():
+    model, x, classes = create(), X[:10], np.arange(10)
+    for run in (model.fit, model.evaluate, lambda data: fit(model, x, validation_data=data)):
+        with pytest.raises(ValueError, match="1 for data and 0 for reference"):
+            run(iter([(x, classes)]))
+    with pytest.raises(FloatingPointError, match="a label outside the classes"):
+        model.fit(iter([(x, classes % 2), (x, classes)]), verbose=0)
+    assert np.isfinite(model.kernel).all()
+
+
+def test_metrics_for_probabilities_get_probabilities():
+    model, x, y = create(), X[:200], np.arange(200) % 2
+    metrics = ["accuracy", "binary_crossentropy", keras.metrics.Recall(name="recall")]
+    model.compile("sgd", metrics=metrics, jit_compile=False)
+    logits = array(model(x))[:, 0]
+    assert ((logits > 0) & (logits < 0.5)).any()
+    logs = model.evaluate(x, y, batch_size=200, verbose=0, return_dict=True)
+    assert_allclose(logs["accuracy"], np.mean((logits > 0) == y), 1e-6)
+    assert_allclose(logs["recall"], np.mean(logits[y == 1] > 0), 1e-6)
+    assert_allclose(logs["binary_crossentropy"], logs["loss"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("whitening", "options"),
+    [
+        ({"remove_dc": True}, {"nonlinearity": "learned", "use_bias": True}),
+        ({"components": 7, "method": "zca"}, {"nonlinearity": "tanh"}),
+        ({}, {"scorer": PooledScorer(5, 4), "normalize": False}),
+        (None, {}),
+    ],
+)
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+def test_as_layer_gives_the_responses_to_every_patch(whitening, options, data_format, tmp_path):
+    order = (0, 3, 1, 2) if data_format == "channels_first" else (0, 1, 2, 3)
+    images = normal(2, 9, 8, 2) + 3
+    windows = np.lib.stride_tricks.sliding_window_view(images, (3, 2, 2), (1, 2, 3))
+    patches = windows.reshape(-1, 3, 2, 2).transpose(order)
+    if whitening is not None:
+        whitening = layers.Whitening(**whitening)
+        whitening.adapt(patches)
+    model = perturb(ContrastiveNoise(4, whitening=whitening, **options), patches.shape)
+    white = array(whitening(patches)) if whitening else patches.reshape(-1, 12)
+    if model.normalize:
+        rank = whitening.components if whitening else 12
+        white = white * np.sqrt(rank) / np.linalg.norm(white, axis=1, keepdims=True)
+    expected = array((model.nonlinearity or model.scorer.energy)(model.scorer.dense(white)))
+    layer = model.as_layer(data_format=data_format)
+    perturb(model, patches.shape)
+    layer.save(tmp_path / "layer.keras")
+    responses = array(keras.saving.load_model(tmp_path / "layer.keras")(images.transpose(order)))
+    assert_allclose(responses, expected.reshape(2, 7, 7, 4).transpose(order), 1e-3, 1e-4)
+
+
 def test_the_papers_stopping_rule():
     model = create()
     model.compile(keras.optimizers.SGD(1e-5))
@@ -166,6 +248,7 @@ def test_the_papers_stopping_rule():
         (lambda: create(reference="pink"), "reference='pink'"),
         (lambda: create().compile("adam", "mse"), "own loss"),
         (lambda: fit(create(), X, np.full(len(X), 2)), "1 for data and 0 for reference"),
+        (lambda: fit(create(), class_weight={0: 1, 1: 2}), "`class_weight` needs labels"),
         (lambda: create().build((None, 5)), "adapted to"),
         (lambda: fit(create(whitening=layers.Whitening())), r"whitening\.adapt"),
         (lambda: create(reference=lambda n, seed: X[:n]).sample_reference(2), "keras.random"),

@@ -2,6 +2,7 @@ import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 from support import XLA_MODES, array, gradients, normal, perturb, tensorflow_only
 
 from keras_contrast import data, layers, models
@@ -106,6 +107,60 @@ def test_label_forms_agree_and_weights_count():
         results.append(model.evaluate(x, labels, verbose=0))
     assert_allclose(results[1:], [results[0]] * 2, 1e-6)
     assert model.evaluate(x, labels, sample_weight=np.zeros(6), verbose=0)[0] < 0.02
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        keras.losses.SparseCategoricalCrossentropy(),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        keras.losses.sparse_categorical_crossentropy,
+        keras.losses.CategoricalFocalCrossentropy(alpha=1.0, gamma=0.0),
+        "kl_divergence",
+        "crossentropy",
+    ],
+    ids=str,
+)
+def test_losses_and_metrics_for_probabilities_get_probabilities(loss, tmp_path):
+    x, y = 3 * normal(8, 4), np.arange(8) % 3
+    sparse = "sparse" in str(loss).lower()
+    metric = "sparse_categorical_crossentropy" if sparse else "categorical_crossentropy"
+    model = models.Recognizer([keras.layers.Identity()], 3, seed=0)
+    expected = -special.log_softmax(array(model(x)), 1)[np.arange(8), y].mean()
+    model.compile("sgd", loss, metrics=[metric], run_eagerly=True)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    logs = loaded.evaluate(x, y if sparse else np.eye(3)[y], verbose=0, return_dict=True)
+    assert logs == pytest.approx({"loss": expected, metric: expected}, 1e-4)
+
+
+def test_a_file_keeps_its_data_format(tmp_path):
+    x = normal(2, 2, 6, 5)
+    keras.config.set_image_data_format("channels_first")
+    try:
+        model = models.Recognizer([models.Stage(layers.TanhEncoder(3, 3), None)], 3)
+        expected = array(model(x))
+        model.save(tmp_path / "model.keras")
+    finally:
+        keras.config.set_image_data_format("channels_last")
+    assert_allclose(array(keras.saving.load_model(tmp_path / "model.keras")(x)), expected)
+    released = {key: value for key, value in model.get_config().items() if key != "data_format"}
+    with pytest.warns(UserWarning, match="set_image_data_format"):
+        models.Recognizer.from_config(released)
+
+
+@pytest.mark.slow
+@tensorflow_only
+def test_a_pyramid_exports_for_any_image_size(tmp_path):
+    import onnxruntime
+
+    model = small(preprocessing=keras.layers.Rescaling(2.0))
+    model(normal(1, 12, 12, 1))
+    model.export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    for x in (normal(2, 12, 12, 1), normal(1, 23, 17, 1)):
+        (logits,) = session.run(None, {session.get_inputs()[0].name: x})
+        assert_allclose(logits, array(model(x)), atol=1e-4)
 
 
 def test_bad_labels_stop_training():

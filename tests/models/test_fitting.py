@@ -1,0 +1,57 @@
+"""What `fit`, `evaluate` and `predict` do alike for every model."""
+
+import keras
+import numpy as np
+import pytest
+from support import normal
+
+from keras_contrast import layers, models, training
+
+X, Y = normal(16, 4), np.arange(16) % 2
+MODELS = {
+    "contrastive": lambda: (models.ContrastiveNoise(3), None),
+    "dpsd": lambda: (models.DPSD(layers.TanhEncoder(3), 2, max_iterations=2), Y),
+    "recognizer": lambda: (models.Recognizer([layers.TanhEncoder(3)], 2), Y),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_callbacks_know_which_way_every_figure_improves(name, tmp_path):
+    model, y = MODELS[name]()
+    extra = {"metrics": ["accuracy", "auc"]} if name == "contrastive" else {}
+    model.compile("sgd", run_eagerly=True, **extra)
+
+    def fit(*callbacks):
+        callbacks = [*callbacks, training.ParameterChangeStopping()]
+        options = {"validation_data": (X, y), "callbacks": callbacks, "verbose": 0}
+        return model.fit(X, y, **options).history
+
+    callbacks = [
+        callback
+        for figure in fit()
+        for callback in (
+            keras.callbacks.EarlyStopping(figure),
+            keras.callbacks.ReduceLROnPlateau(figure),
+        )
+    ]
+    path = tmp_path / "best.weights.h5"
+    fit(*callbacks, keras.callbacks.ModelCheckpoint(path, "parameter_change", 0, True, True))
+    assert path.exists()
+    for callback in callbacks:
+        rises = callback.monitor.removeprefix("val_") in ("accuracy", "auc", "sparsity")
+        assert bool(callback.monitor_op(1, 0)) == rises, callback.monitor
+        assert np.isfinite(callback.best)
+
+
+def test_generators_of_bare_arrays():
+    model = models.ContrastiveNoise(3)
+    model.compile("sgd", run_eagerly=True)
+
+    def batches():
+        yield from np.split(X, 4)
+
+    assert "val_loss" in model.fit(batches(), validation_data=batches(), verbose=0).history
+    assert np.isfinite(model.evaluate(batches(), verbose=0)).all()
+    np.testing.assert_allclose(
+        model.predict(batches(), verbose=0), model.predict(X, verbose=0), atol=1e-5
+    )
