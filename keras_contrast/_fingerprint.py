@@ -12,7 +12,6 @@ import enum
 import functools
 import hashlib
 import inspect
-import itertools
 import json
 import math
 import os
@@ -93,24 +92,22 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
         yield f"{path} (was {change})" if len(change) < 60 else path
 
 
-def _digest(description: Any) -> str:
+def digest(description: Any) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
 
 
 def _array(array: Any) -> str:
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     if len(array.shape):
         rows = max(1, _VALUES_PER_PIECE // max(1, math.prod(array.shape[1:])))
         pieces: Iterable[Any] = (array[i : i + rows] for i in range(0, array.shape[0], rows))
     else:
         pieces = [array]
     for piece in map(_batches.to_numpy, pieces):
-        digest.update(piece.dtype.name.encode())
+        hashed.update(piece.dtype.name.encode())
         is_pointers = piece.dtype == object
-        digest.update(
-            _digest(describe(piece.tolist())).encode() if is_pointers else piece.tobytes()
-        )
-    return f"{tuple(map(int, array.shape))} {digest.hexdigest()}"
+        hashed.update(digest(describe(piece.tolist())).encode() if is_pointers else piece.tobytes())
+    return f"{tuple(map(int, array.shape))} {hashed.hexdigest()}"
 
 
 def _in_any_order(rows: Any) -> int:
@@ -126,21 +123,26 @@ def _is_from_a_library(definition: Any) -> bool:
     return is_known or "site-packages" in file or "dist-packages" in file
 
 
-def _constructor_arguments(value: Any) -> Config:
+def constructor_arguments(value: Any) -> Config:
+    """Those that `value` keeps as attributes of the same name."""
     names = inspect.signature(type(value).__init__).parameters
     return {name: vars(value)[name] for name in names if name in vars(value)}
 
 
-def _reads(code: types.CodeType) -> Iterator[tuple[str, str | None]]:
-    """The outside variables that `code` reads, each with the attribute that it takes, if any."""
+def _uses(code: types.CodeType) -> Iterator[tuple[str, str | None, bool]]:
+    """Each use of an outside variable: its name, the attribute taken, and whether it is changed."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for step, following in itertools.pairwise(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            is_attribute = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
-            yield step.argval, following.argval if is_attribute else None
+    for index, step in enumerate(steps):
+        if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            yield step.argval, None, True
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            first, *second = steps[index + 1 : index + 3]
+            attribute = first.argval if first.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
+            sets_item = any(each.opname == "STORE_SUBSCR" for each in second)
+            yield step.argval, attribute, sets_item or attribute in ("append", "extend")
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _reads(constant)
+            yield from _uses(constant)
 
 
 def _surroundings(function: types.FunctionType) -> Config:
@@ -148,10 +150,11 @@ def _surroundings(function: types.FunctionType) -> Config:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             variables[name] = cell.cell_contents
-    read = {}
-    for name, attribute in _reads(function.__code__):
-        # What is appended to is a log, and no input.
-        if name not in variables or attribute == "append":
+    read, uses = {}, list(_uses(function.__code__))
+    # What a function writes to is its log or its counter, and no input.
+    written = {name for name, _, is_changed in uses if is_changed}
+    for name, attribute, _ in uses:
+        if name not in variables or name in written:
             continue
         if attribute and isinstance(variables[name], argparse.Namespace | types.SimpleNamespace):
             read[f"{name}.{attribute}"] = getattr(variables[name], attribute, None)
@@ -176,6 +179,9 @@ def _without_names(config: Any, positions: Mapping[str, int], is_reference: bool
         if kind == "RandomCrop":
             # Alone among Keras's layers, it reports the seed that it drew for itself.
             del config["seed"]
+        if kind == "Sequential":
+            # It gains an input layer when it is first called.
+            config["layers"] = [e for e in config["layers"] if e["class_name"] != "InputLayer"]
     if "input_layers" in config:
         own = {layer["name"]: place for place, layer in enumerate(config["layers"])}
     else:
@@ -218,12 +224,12 @@ class _Describer:
         if isinstance(value, Mapping):
             return {str(key): self.describe(part) for key, part in value.items()}
         if isinstance(value, set | frozenset):
-            return sorted(map(self.describe, value), key=_digest)
+            return sorted(map(self.describe, value), key=digest)
         if isinstance(value, tuple | list):
             parts = [self.describe(part) for part in value]
-            return parts if len(parts) <= _LONGEST_LIST else f"{len(parts)} of {_digest(parts)}"
+            return parts if len(parts) <= _LONGEST_LIST else f"{len(parts)} of {digest(parts)}"
         if isinstance(value, types.CodeType):
-            return _digest([value.co_code.hex(), value.co_names, self.describe(value.co_consts)])
+            return digest([value.co_code.hex(), value.co_names, self.describe(value.co_consts)])
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.isgenerator(value):
             return self._function(value)
         if _batches.is_array(value) and hasattr(value, "__array__"):
@@ -250,7 +256,7 @@ class _Describer:
         if dataclasses.is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, keras.callbacks.Callback):
-            given = _constructor_arguments(value)
+            given = constructor_arguments(value)
             # Keras turns its sign once it knows which way the metric improves.
             return (
                 {**given, "min_delta": abs(given["min_delta"])} if "min_delta" in given else given
@@ -272,14 +278,14 @@ class _Describer:
                 config = {"class_name": type(value).__name__, "config": value.get_config()}
         except (NotImplementedError, TypeError):
             # It could not be saved, but it can be trained.
-            config = _constructor_arguments(value)
+            config = constructor_arguments(value)
         return dict(_without_names(config, {}))
 
     def _layer(self, layer: keras.layers.Layer) -> Config:
         """The config, and what a config leaves out."""
         functions, own_layers, state = [], [], []
         for part in layer._flatten_layers():
-            given = _constructor_arguments(part).values()
+            given = constructor_arguments(part).values()
             functions += [f for f in given if inspect.isfunction(f) and not _is_from_a_library(f)]
             if not _is_from_a_library(type(part)):
                 inner = part._flatten_layers(include_self=False, recursive=False)
@@ -287,14 +293,14 @@ class _Describer:
             if self._weights == "adapted" and hasattr(part, "adapt"):
                 state += part.non_trainable_weights
         state = layer.weights if self._weights == "all" else state
-        weights = state and _digest(self.describe(state))
+        weights = state and digest(self.describe(state))
         extras = {"functions": functions, "own_layers": own_layers, "weights": weights}
         return {**self._config(layer), **{key: part for key, part in extras.items() if part}}
 
 
 def _py_dataset(dataset: keras.utils.PyDataset) -> Config:
     """Its arrays and lists, which it may shuffle in place, and its plain arguments."""
-    given = _constructor_arguments(dataset)
+    given = constructor_arguments(dataset)
     contents = {name: part for name, part in given.items() if np.isscalar(part)}
     for name, part in vars(dataset).items():
         if isinstance(part, list) or (isinstance(part, np.ndarray) and part.ndim):

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import keras_tuner
 import numpy as np
+from keras_tuner.src.engine.tuner_utils import SaveBestEpoch
 
 from keras_contrast import _batches, _checks
 from keras_contrast._types import Array, Config
@@ -12,6 +13,7 @@ from keras_contrast.models._bases import named_arguments
 from keras_contrast.models._labels import label_crossentropy
 
 Range = Sequence[float]
+Score = Callable[[Any], float]
 _HALF_DECADES = 10 ** np.arange(-3, 0.25, 0.5)
 
 
@@ -29,21 +31,34 @@ def _values(name: str, given: Range) -> tuple[float, float] | list[float]:
     return (low, high) if low else [0.0, *(float(f"{high * s:.2g}") for s in _HALF_DECADES)]
 
 
-class _HyperModel(keras_tuner.HyperModel):
-    objective: keras_tuner.Objective
-    _learning_rate = 1e-3
+class RangeHyperModel(keras_tuner.HyperModel):
+    """Hands one value from each range to `build_model`."""
 
-    def __init__(self, build_model: Callable[..., keras.Model], **ranges: Range) -> None:
+    _learning_rate = 1e-3
+    _default_objective = ("val_accuracy", "max")
+
+    def __init__(
+        self, build_model: Callable[..., keras.Model], score: Score | None, **ranges: Range
+    ) -> None:
         super().__init__()
         if not callable(build_model) or isinstance(build_model, keras.layers.Layer):
             raise _checks.invalid("build_model", build_model, "a function that returns a new model")
-        self.build_model = build_model
+        if not (score is None or callable(score)):
+            raise _checks.invalid("score", score, "a function of the trained model")
+        self.build_model, self._score = build_model, score
         self.ranges = {name: _values(name, given) for name, given in ranges.items()}
+        self.objective = keras_tuner.Objective(
+            *(self._default_objective if score is None else ("score", "max"))
+        )
+
+    def fit_settings(self) -> Config:
+        """What the scores depend on, beside the models and the arguments of `fit`."""
+        return {"score": self._score}
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         # A tuner silently reloads whatever search its directory holds; this is the first place
         # where one can notice.
-        space = f"{type(self).__name__}({self.ranges})"
+        space = f"{type(self).__name__}({self.ranges})" + (" by score" if self._score else "")
         if hp.Fixed("space", space) != space:
             raise keras_tuner.errors.FatalValueError(
                 f"The tuner's directory holds another search than {space}. Choose another "
@@ -65,15 +80,29 @@ class _HyperModel(keras_tuner.HyperModel):
 
     def fit(
         self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any
-    ) -> keras.callbacks.History:
-        if kwargs.get("validation_data") is None and not kwargs.get("validation_split"):
+    ) -> Any:
+        if self._score is None:
+            if kwargs.get("validation_data") is None and not kwargs.get("validation_split"):
+                raise keras_tuner.errors.FatalValueError(
+                    f"{self.objective.name} needs `validation_data` or `validation_split`."
+                )
+            return model.fit(*args, **kwargs)
+        history = model.fit(*args, **kwargs).history
+        score = self._score(model)
+        if np.shape(score) != () or isinstance(score, dict | str | None):
             raise keras_tuner.errors.FatalValueError(
-                f"{self.objective.name} needs `validation_data` or `validation_split`."
+                f"`score` must return one number. Received: {score!r}"
             )
-        return model.fit(*args, **kwargs)
+        logs = {name: values[-1] for name, values in history.items() if np.isscalar(values[-1])}
+        logs["score"] = float(score)
+        # The weights to keep are those that were scored, which may not be the last epoch's.
+        for callback in keras.tree.flatten(kwargs.get("callbacks")):
+            if isinstance(callback, SaveBestEpoch):
+                callback.on_epoch_end(None, logs)
+        return logs
 
 
-class RecognizerHyperModel(_HyperModel):
+class RecognizerHyperModel(RangeHyperModel):
     """Searches `lambda_l1` for the best `val_accuracy`. Pass its `objective` to the tuner.
 
     A range is a `(low, high)` tuple, searched on a logarithmic scale, or a list of values. A
@@ -83,34 +112,44 @@ class RecognizerHyperModel(_HyperModel):
         build_model: Takes `lambda_l1` and returns a new model that outputs logits. One that is
             not compiled gets Adam, cross-entropy and accuracy.
         lambda_l1: The range.
+        score: Takes the trained model and returns a number, to be maximised in place of the
+            usual objective. It runs once a trial, and `fit` then needs no validation data.
     """
 
     def __init__(
-        self, build_model: Callable[[float], keras.Model], lambda_l1: Range = (0.0, 10.0)
+        self,
+        build_model: Callable[[float], keras.Model],
+        lambda_l1: Range = (0.0, 10.0),
+        *,
+        score: Score | None = None,
     ) -> None:
-        super().__init__(build_model, lambda_l1=lambda_l1)
-        self.objective = keras_tuner.Objective("val_accuracy", "max")
+        super().__init__(build_model, score, lambda_l1=lambda_l1)
 
     def _compile(self, model: keras.Model) -> None:
         model.compile("adam", label_crossentropy, metrics=["accuracy"])
 
 
-class ContrastiveNoiseHyperModel(_HyperModel):
+class ContrastiveNoiseHyperModel(RangeHyperModel):
     """Searches `u0` for the lowest `val_error_rate`. Pass its `objective` to the tuner.
 
     Args:
         build_model: Takes `u0` and returns a new `ContrastiveNoise`. One that is not compiled
             gets `Adam(0.02)`.
         u0: The range, as for `RecognizerHyperModel`.
+        score: As for `RecognizerHyperModel`.
     """
 
     _learning_rate = 0.02
+    _default_objective = ("val_error_rate", "min")
 
     def __init__(
-        self, build_model: Callable[[float], keras.Model], u0: Range = (1.0, 16.0)
+        self,
+        build_model: Callable[[float], keras.Model],
+        u0: Range = (1.0, 16.0),
+        *,
+        score: Score | None = None,
     ) -> None:
-        super().__init__(build_model, u0=u0)
-        self.objective = keras_tuner.Objective("val_error_rate", "min")
+        super().__init__(build_model, score, u0=u0)
 
 
 class _DenoisingError(keras.callbacks.Callback):
@@ -126,7 +165,7 @@ class _DenoisingError(keras.callbacks.Callback):
         logs["val_denoising_error"] = float(np.square(error).sum() / np.square(self._clean).sum())
 
 
-class DPSDHyperModel(_HyperModel):
+class DPSDHyperModel(RangeHyperModel):
     """Searches `l1`, and `discriminative_weight` with labels. Pass its `objective` to the tuner.
 
     That is `val_accuracy` for a model with `num_classes`. Otherwise it is
@@ -139,6 +178,7 @@ class DPSDHyperModel(_HyperModel):
         l1: The range, as for `RecognizerHyperModel`.
         discriminative_weight: Likewise. Without labels it stays at its lowest value.
         noise: The standard deviation of the noise, relative to the data's.
+        score: As for `RecognizerHyperModel`.
     """
 
     _learning_rate = 0.01
@@ -150,30 +190,36 @@ class DPSDHyperModel(_HyperModel):
         discriminative_weight: Range = (0.1, 100.0),
         *,
         noise: float = 0.5,
+        score: Score | None = None,
     ) -> None:
-        super().__init__(build_model, l1=l1, discriminative_weight=discriminative_weight)
+        super().__init__(build_model, score, l1=l1, discriminative_weight=discriminative_weight)
         self.noise = _checks.positive("noise", noise)
         try:
             inspect.signature(build_model).bind(0.0, 0.0)
         except TypeError:
             del self.ranges["discriminative_weight"]
-        self._labelled = bool(build_model(*(each[0] for each in self.ranges.values())).num_classes)
-        if not self._labelled and "discriminative_weight" in self.ranges:
+        labelled = bool(build_model(*(each[0] for each in self.ranges.values())).num_classes)
+        if not labelled and "discriminative_weight" in self.ranges:
             self.ranges["discriminative_weight"] = [self.ranges["discriminative_weight"][0]]
-        self.objective = keras_tuner.Objective(
-            *(("val_accuracy", "max") if self._labelled else ("val_denoising_error", "min"))
-        )
+        self._denoises = not labelled and score is None
+        if self._denoises:
+            self.objective = keras_tuner.Objective("val_denoising_error", "min")
+
+    def fit_settings(self) -> Config:
+        return {**super().fit_settings(), "noise": self.noise}
 
     def fit(
         self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any
-    ) -> keras.callbacks.History:
+    ) -> Any:
+        if not self._denoises:
+            return super().fit(hp, model, *args, **kwargs)
         named = named_arguments(keras.Model.fit.__get__(model), args, kwargs)
         held_out = named.get("validation_data")
         if held_out is None and (share := named.get("validation_split")):
             held_out = named["x"][int(len(named["x"]) * (1 - share)) :]
-        if not self._labelled and held_out is not None:
+        if held_out is not None:
             x = held_out[0] if isinstance(held_out, tuple | list) else held_out
             measure = _DenoisingError(_batches.sample(x, None, 2048, 2**18)[1], self.noise)
             # The tuner's own callbacks read the figure, so it must come first.
-            named["callbacks"] = [measure, *named.get("callbacks", [])]
+            named["callbacks"] = [measure, *(named.get("callbacks") or [])]
         return super().fit(hp, model, **named)

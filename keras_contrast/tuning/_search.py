@@ -1,67 +1,32 @@
-"""Running keras-tuner's tuners without their two silent failures."""
+"""Running a search that neither fails nor skips anything in silence."""
 
-import hashlib
 import inspect
-import json
+import itertools
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
+import keras
 import keras_tuner
 import numpy as np
+from keras_tuner.src.engine.objective import create_objective
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.tuning._hypermodels import _HyperModel
+from keras_contrast.tuning import _coverage, _records, _tuners
+from keras_contrast.tuning._hypermodels import RangeHyperModel
 
-_TUNERS = {
-    "random": keras_tuner.RandomSearch,
-    "bayesian": keras_tuner.BayesianOptimization,
-    "hyperband": keras_tuner.Hyperband,
-    "grid": keras_tuner.GridSearch,
+_TUNERS: dict[str, type[_tuners.Tuner]] = {
+    "random": _tuners.RandomSearch,
+    "bayesian": _tuners.BayesianOptimization,
+    "hyperband": _tuners.Hyperband,
+    "grid": _tuners.GridSearch,
 }
-_NOT_PART_OF_THE_SEARCH = ("verbose", "callbacks")
-
-
-def _describe(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return [_describe(part) for part in value]
-    if _batches.is_array(value):
-        array = np.ascontiguousarray(_batches.to_numpy(value))
-        return f"{array.shape} {hashlib.sha256(array.data).hexdigest()}"
-    if isinstance(value, str | int | float | None):
-        return value
-    return str(getattr(value, "element_spec", type(value).__name__))
-
-
-def _architecture(hypermodel: _HyperModel) -> Any:
-    """The numbers in the first candidate's config; its names differ from one run to the next."""
-
-    def numbers(config: Any) -> list[Any]:
-        if isinstance(config, dict):
-            skipped = ("shared_object_id", "build_config", "seed")
-            return [
-                config.get("class_name"),
-                *numbers([v for k, v in config.items() if k not in skipped]),
-            ]
-        if isinstance(config, tuple | list):
-            return [leaf for part in config for leaf in numbers(part)]
-        return [config] if isinstance(config, int | float) else []
-
-    model = hypermodel.build(keras_tuner.HyperParameters())
-    leaves = [leaf for leaf in numbers([model.get_config(), model.optimizer.get_config()]) if leaf]
-    return hashlib.sha256(repr(leaves).encode()).hexdigest()
-
-
-def _restore_grid_position(oracle: Any) -> None:
-    """keras-tuner 1.4 does not save how far a grid has got, and fails or stops short without it."""
-    for trial_id in oracle.start_order:
-        oracle._ordered_ids.insert(trial_id)
-    oracle._populate_next = list(oracle.end_order)
 
 
 def search(
-    hypermodel: _HyperModel,
+    hypermodel: keras_tuner.HyperModel,
     x: Any,
     y: Any = None,
     *,
@@ -71,65 +36,118 @@ def search(
     epochs: int = 10,
     seed: int | None = 0,
     overwrite: bool = False,
+    objective: str | keras_tuner.Objective | None = None,
     **fit_arguments: Any,
 ) -> keras_tuner.Tuner:
     """Run or resume a search with one of keras-tuner's tuners, and return that tuner.
 
-    A bare tuner returns normally when every trial failed, and returns the old winner from a
-    directory that holds another search. This raises in both cases.
+    It warns of trials that failed and of values that the budget left out, and raises if every
+    trial failed. The same call again retries the failed trials and goes on; a call with other
+    models, data or settings is refused.
 
     Args:
-        hypermodel: One of this module's hypermodels.
+        hypermodel: One of this module's hypermodels, or any `keras_tuner.HyperModel`.
         x: As in `fit`.
         y: As in `fit`.
         directory: Where the trials are kept.
-        tuner: `"grid"`, `"random"`, `"bayesian"` or `"hyperband"`.
+        tuner: `"grid"`, `"random"`, `"bayesian"` or `"hyperband"`. A grid that exceeds
+            `max_trials` is thinned evenly, so that each range is tried from end to end.
         max_trials: The most models to train. Hyperband derives its own number from `epochs`.
         epochs: Epochs for each trial; the most, for Hyperband.
-        seed: Seeds the tuner.
+        seed: Seeds the tuner's choice of values. The models draw their own weights.
         overwrite: Whether to discard the trials in `directory`.
-        **fit_arguments: Passed to `fit`; they must provide validation data.
+        objective: A logged metric's name, or an `Objective`. By default it is the hypermodel's
+            `objective` if it has one, or else `"val_loss"`.
+        **fit_arguments: Passed to `fit`. Without a `score`, they must provide validation data.
     """
+    if not isinstance(hypermodel, keras_tuner.HyperModel):
+        raise _checks.invalid("hypermodel", hypermodel, "a keras_tuner.HyperModel")
     tuner_class = _TUNERS[_checks.choice("tuner", tuner, _TUNERS)]
-    budget = {"max_trials": _checks.integer("max_trials", max_trials)}
-    if "max_trials" not in inspect.signature(tuner_class).parameters:
-        budget = {"max_epochs": epochs}
+    max_trials, epochs = (
+        _checks.integer("max_trials", max_trials),
+        _checks.integer("epochs", epochs),
+    )
+    budget = {"max_epochs": epochs} if tuner == "hyperband" else {"max_trials": max_trials}
+    objective = create_objective(objective or getattr(hypermodel, "objective", "val_loss"))
+    fit_arguments["callbacks"] = keras.tree.flatten(fit_arguments.get("callbacks") or [])
+
     arguments = {"x": x, "y": y, "tuner": tuner, "epochs": epochs, "seed": seed, **fit_arguments}
-    settings = {k: _describe(v) for k, v in arguments.items() if k not in _NOT_PART_OF_THE_SEARCH}
-    settings |= {"ranges": str(hypermodel.ranges), "model": _architecture(hypermodel)}
-    record, trials = Path(directory, "search.json"), Path(directory, "trials")
-    if trials.exists() and not overwrite:
-        saved = json.loads(record.read_bytes()) if record.exists() else {}
-        if changed := sorted(k for k in {*saved, *settings} if saved.get(k) != settings.get(k)):
-            raise ValueError(
-                f"`directory` holds a search that differs in {', '.join(changed)}. Choose another "
-                f"one, or overwrite it. Received: directory={str(directory)!r}"
-            )
+    settings = _records.checked_settings(hypermodel, objective, arguments, directory, overwrite)
     instance = tuner_class(
         hypermodel,
-        objective=hypermodel.objective,
-        directory=str(directory),
-        project_name=trials.name,
+        tuner_class.oracle_class(objective=objective, seed=seed, **budget),
+        directory=os.fspath(directory),
+        project_name=_records.TRIALS,
         overwrite=overwrite,
-        seed=seed,
-        **budget,
     )
-    if tuner == "grid":
-        _restore_grid_position(instance.oracle)
-    record.write_text(json.dumps(settings, indent=1), encoding="utf-8")
-    instance.search(x, y, epochs=epochs, **fit_arguments)
-    if not _completed(instance):
-        messages = [trial.message for trial in instance.oracle.trials.values() if trial.message]
-        cause = messages[-1].strip().splitlines()[-1] if messages else "no score was finite"
-        raise RuntimeError(f"Every trial of the search failed: {cause}")
+    _records.refuse_changed_candidates(instance)
+    _records.write(Path(directory, "search.json"), settings)
+    instance.search(*_data_for(hypermodel, x, y), epochs=epochs, **fit_arguments)
+    _report_failures(instance)
+    _report_left_out(instance)
     return instance
 
 
-def _completed(tuner: keras_tuner.Tuner) -> list[Any]:
-    return [trial for trial in tuner.oracle.trials.values() if trial.status == "COMPLETED"]
+def _data_for(hypermodel: keras_tuner.HyperModel, x: Any, y: Any) -> tuple[Any, ...]:
+    """A user's `fit(hp, model, x, ...)` may have no place for `y`, or may require it."""
+    takes_y = isinstance(hypermodel, RangeHyperModel) or (
+        "y" in inspect.signature(hypermodel.fit).parameters
+    )
+    return (x, y) if takes_y or y is not None else (x,)
+
+
+def _report_failures(tuner: keras_tuner.Tuner) -> None:
+    trials = tuner.oracle.trials.values()
+    causes = [
+        f"\n  {_label(trial)}: {_cause(trial.message)}"
+        for trial in trials
+        if trial.status != "COMPLETED"
+    ]
+    if len(causes) == len(trials):
+        raise RuntimeError(f"Every trial of the search failed: {causes[-1].strip()}")
+    if causes:
+        warnings.warn(
+            f"{len(causes)} of {len(trials)} trials failed. The same call again retries them."
+            + "".join(causes),
+            stacklevel=3,
+        )
+
+
+def _label(trial: Any) -> str:
+    values = trial.hyperparameters.values.items()
+    return ", ".join(f"{k}={v}" for k, v in values if k != "space" and not k.startswith("tuner/"))
+
+
+def _cause(traceback: str) -> str:
+    """The exception at the end of a traceback, on one line."""
+    lines = traceback.rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    exception = itertools.dropwhile(lambda line: line.startswith(" "), lines)
+    return " ".join(" ".join(exception).split())
+
+
+def _report_left_out(tuner: keras_tuner.Tuner) -> None:
+    space = tuner.oracle.get_space()
+    tried = [trial.hyperparameters.values for trial in tuner.oracle.trials.values()]
+    missing = list(_coverage.left_out(space, tried))
+    if isinstance(tuner, keras_tuner.GridSearch):
+        missing = missing or list(_coverage.combinations_left_out(space, tried))
+    if missing:
+        budget = "epochs" if isinstance(tuner, keras_tuner.Hyperband) else "max_trials"
+        warnings.warn(
+            f"The search's {len(tried)} trials left out {'; '.join(missing)}. Raise `{budget}`, "
+            "or narrow the ranges.",
+            stacklevel=3,
+        )
 
 
 def trial_scores(tuner: keras_tuner.Tuner, name: str) -> tuple[Array, Array]:
     """The values of the hyperparameter `name` in finished trials, sorted, and their scores."""
-    pairs = sorted((trial.hyperparameters[name], trial.score) for trial in _completed(tuner))
+    names = sorted({hp.name for hp in tuner.oracle.get_space().space})
+    pairs = sorted(
+        (trial.hyperparameters[name], trial.score)
+        for trial in tuner.oracle.trials.values()
+        if trial.status == "COMPLETED" and name in trial.hyperparameters
+    )
+    if not pairs:
+        _checks.choice("name", name, names)
     return np.array([value for value, _ in pairs]), np.array([score for _, score in pairs])
