@@ -1,0 +1,104 @@
+import importlib
+import json
+
+import keras
+import numpy as np
+import pytest
+from support import ROOT, array, example_marks
+
+from keras_contrast import data, layers, training
+from keras_contrast.training._notation import parse_protocol
+
+pytestmark = example_marks
+ROWS = [(table, row) for table, count in ((1, 11), (2, 11), (3, 2)) for row in range(1, count + 1)]
+ENCODERS = {"lista": layers.LISTAEncoder, "tanh": layers.TanhEncoder}
+POOLS = {"max": layers.MaxPool, "average": layers.AvgPool, "pyramid": layers.PyramidAvgPool}
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return importlib.import_module
+
+
+@pytest.fixture
+def untrained(script):
+    """The network of a row as it is before training, with the row and its budget."""
+    tables = script("paper_tables")
+    images = np.random.default_rng(0).random((2, 32, 32, 3), "float32"), np.arange(2)
+    split = script("splits").Split(images, images, 2)
+
+    def create(table, number):
+        row = tables.find_row(table, number)
+        budget = tables.budget(table, row)
+        return tables.network(table, row, split, budget, 0, 0.4), row, budget
+
+    return create
+
+
+@pytest.mark.parametrize(("table", "number"), ROWS)
+def test_every_row_gets_its_network_and_protocol(table, number, untrained, script, monkeypatch):
+    model, row, budget = untrained(table, number)
+    for stage in model.stages:
+        assert type(stage.encoder) is ENCODERS[row.encoder]
+        assert (stage.normalization is not None) == row.normalize
+        assert stage.lambda_l1 == 0.4 * ("L1" in row.protocol)
+    assert type(model.stages[-1].pooling) is POOLS[row.pooling]
+
+    def check(model, x, y, protocol, pretraining, **_):
+        return len(parse_protocol(protocol, len(model.stages))) == len(pretraining)
+
+    monkeypatch.setattr(training, "fit_protocol", check)
+    assert script("paper_tables").train(model, row, (None, None), budget)
+
+
+@pytest.mark.parametrize(
+    ("table", "number", "options"),
+    [
+        (1, 11, "--epochs 1 --patches 8"),
+        (2, 4, "--epochs 4"),
+        (2, 11, "--epochs 4 --patches 8"),
+    ],
+)
+def test_a_row_learns_at_full_size(table, number, options, example, stripes, untrained):
+    x, y, _ = data.load_labelled(stripes, size=32, limit=12)
+    if table == 2:
+        np.savez("tiny.npz", x_train=x[::2], y_train=y[::2], x_test=x[1::2], y_test=y[1::2])
+    else:
+        np.savez("tiny.npz", x_train=x, y_train=y)
+    command = "cifar10" if table == 2 else "caltech101 --per-class 4"
+    folder = example(f"{command} --data tiny.npz --row {number} {options}")
+    assert json.loads((folder / "result.json").read_text())["accuracy"] == 100
+    # Random filters would tell these classes apart too.
+    trained = keras.saving.load_model(folder / "model.keras", compile=False)
+    for before, after in zip(untrained(table, number)[0].stages, trained.stages, strict=True):
+        assert not np.allclose(array(before.encoder.kernel), array(after.encoder.kernel))
+    assert list(folder.glob("stage-1*.png"))
+
+
+@pytest.mark.parametrize("name", ["cifar10", "caltech101"])
+def test_the_best_recipes_learn_and_save_a_model_for_raw_pixels(example, name):
+    if name == "cifar10":
+        x, y, _ = data.sample_textures(32, per_class=32)
+        np.savez("tiny.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+        options = "--epochs 25"
+    else:
+        x, y, _ = data.sample_textures(128, per_class=7)
+        np.savez("tiny.npz", x_train=x, y_train=y)
+        options = "--per-class 3"
+    folder = example(f"{name} --recipe best --data tiny.npz --width 16 {options}")
+    assert json.loads((folder / "result.json").read_text())["accuracy"] > 60
+    raw = x.repeat(3, -1) if name == "cifar10" else data.letterbox(x)
+    model = keras.saving.load_model(folder / "model.keras")
+    assert (model.predict_on_batch(raw).argmax(1) == y).mean() > 0.6
+
+
+def test_caltech_validation_images_are_in_no_split(tmp_path, script):
+    x, y, _ = data.sample_textures(16, per_class=10)
+    np.savez(path := tmp_path / "tiny.npz", x_train=x, y_train=y)
+    first, second = (script("splits").caltech101(str(path), 4, seed) for seed in (0, 1))
+    assert np.array_equal(first.validation[0], second.validation[0])
+    assert not np.array_equal(first.train[0], second.train[0])
+    parts = (second.train, second.validation, second.test)
+    assert [len(labels) for _, labels in parts] == [12, 6, 12]
+    assert len({image.tobytes() for images, _ in parts for image in images}) == 30
