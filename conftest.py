@@ -18,6 +18,7 @@ from keras_contrast import _backend
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE"
 )
+gc.set_threshold(20_000)
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=12)
 hypothesis.settings.load_profile("quick")
 
@@ -42,10 +43,11 @@ def pytest_configure(config):
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def pytest_collection_finish():
-    # Otherwise each full collection walks the half a million objects that the imports left.
+def pytest_runtest_setup():
+    # Imports and traced graphs leave millions of objects for good. Each full collection would walk
+    # them all, and keras-tuner asks for several in each trial.
+    gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)
