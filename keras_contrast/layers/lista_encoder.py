@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_contrast import _checks
+from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
 from keras_contrast._ops.shrinkage import GainedShrinkage
@@ -11,7 +11,7 @@ from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._encoder import Encoder
 from keras_contrast.layers._weights import WeightOptions, fan_in_multiplier, scaled
-from keras_contrast.layers.smooth_shrink import SmoothShrink
+from keras_contrast.layers.smooth_shrink import BETA_RANGE, SmoothShrink
 
 
 @serializable
@@ -107,6 +107,48 @@ class LISTAEncoder(Encoder):
             "inhibition", inhibition_initializer, inhibition_regularizer, inhibition_constraint
         )
 
+    @classmethod
+    def from_dictionary(
+        cls, dictionary: Any, l1: float, steps: int = 1, **kwargs: Any
+    ) -> "LISTAEncoder":
+        """A built dense layer that is ISTA on `‖x − z @ dictionary‖² + l1 · ‖z‖₁`, from zero.
+
+        `z₀` is ISTA's first iterate, so the output is its iterate number `steps + 1`.
+
+        Args:
+            dictionary: `(atoms, features)`. Convolutional codes also compete across positions,
+                which `S` cannot express: see `UnrolledLISTA.from_dictionary`.
+            l1: The weight of the penalty.
+            steps: Rounds of inhibition.
+            **kwargs: Further arguments of the layer, such as `name`, or a gentler `beta`.
+
+        Examples:
+            >>> encoder = LISTAEncoder.from_dictionary([[10.0]], l1=2)
+            >>> round(ops.convert_to_numpy(encoder(np.ones((1, 1)))).item(), 4)
+            0.09
+        """
+        atoms = _batches.to_numpy(dictionary)
+        if atoms.ndim != 2:
+            raise ValueError(
+                "`dictionary` must be (atoms, features). Flatten atoms that stand for patches, or "
+                f"use UnrolledLISTA to convolve. Received: dictionary.shape={atoms.shape}"
+            )
+        if np.iscomplexobj(atoms) or not np.isfinite(atoms).all() or not atoms.any():
+            raise ValueError("`dictionary` must hold finite real numbers, not all of them zero.")
+        atoms = atoms.astype("float64")
+        step = np.linalg.norm(atoms, 2) ** -2
+        layer = cls(
+            len(atoms),
+            steps=steps,
+            self_inhibition=True,
+            threshold=step * _checks.number("l1", l1) / 2,
+            **{"beta": BETA_RANGE[1], **kwargs},
+        )
+        layer.build((None, atoms.shape[1]))
+        layer.set_kernel(step * atoms.T)
+        layer.set_inhibition(step * atoms @ atoms.T - np.eye(len(atoms)))
+        return layer
+
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         allowed = 1 - np.eye(self.units) * (not self.self_inhibition)
@@ -121,6 +163,14 @@ class LISTAEncoder(Encoder):
     def inhibition(self) -> Tensor:
         """The `(units, units)` matrix `S` in effect."""
         return scaled(self._inhibition, self._inhibition_scale)
+
+    def set_inhibition(self, inhibition: Any) -> None:
+        """Make `inhibition` the `S` in effect, except on a diagonal that has none."""
+        inhibition, shape = _batches.to_numpy(inhibition), (self.units, self.units)
+        if inhibition.shape != shape:
+            raise _checks.invalid("inhibition.shape", inhibition.shape, str(shape))
+        stored = inhibition / fan_in_multiplier(self.units)
+        self._inhibition.assign(stored * (self._inhibition_scale > 0))
 
     @property
     def threshold(self) -> Tensor:

@@ -12,7 +12,7 @@ from keras_contrast.layers._bases import ImageLayer
 from keras_contrast.layers._weights import WeightOptions, add_constant_weight
 
 # Outside this range float32 cannot tell the function from its limit, and rounding takes over.
-_BETA_RANGE = (1e-2, 1e6)
+BETA_RANGE = (1e-2, 1e6)
 
 
 @serializable
@@ -49,7 +49,7 @@ class SmoothShrink(ImageLayer):
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
         self._initial_threshold = _checks.number("threshold", threshold)
-        self._initial_beta = _checks.number("beta", beta, *_BETA_RANGE)
+        self._initial_beta = _checks.number("beta", beta, *BETA_RANGE)
         self._threshold_options = WeightOptions(
             "threshold",
             keras.initializers.Constant(self._initial_threshold),
@@ -76,7 +76,7 @@ class SmoothShrink(ImageLayer):
     @property
     def beta(self) -> Tensor:
         """The sharpness in effect, one for each channel."""
-        return ops.exp(ops.clip(self._log_beta, *map(math.log, _BETA_RANGE)))
+        return ops.exp(ops.clip(self._log_beta, *map(math.log, BETA_RANGE)))
 
     def call(self, inputs: Tensor) -> Tensor:
         shrink = GainedShrinkage(self.threshold, self.beta)

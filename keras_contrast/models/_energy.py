@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
 from keras_contrast import _backend, _batches, _checks, _sparse, solvers
+from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._ops.sums import per_sample
 from keras_contrast._types import Array, Tensor
 from keras_contrast.models._layout import Layout
@@ -35,16 +35,22 @@ class Energy(NamedTuple):
         return _sparse.L1(self.l1).value(codes)
 
     def value(self, x: Tensor, codes: Tensor) -> Tensor:
-        """Each sample's energy, without the label term."""
-        return per_sample(ops.square(self.residual(x, codes))) + self.penalty(codes)
+        """Each sample's energy."""
+        value = per_sample(ops.square(self.residual(x, codes))) + self.penalty(codes)
+        if self.label_term is None:
+            return value
+        return value + self.label_term.value(magnitude(codes) if self.on_magnitudes else codes)
+
+    def held_fixed(self) -> "Energy":
+        """The same energy, with its weights as constants of any gradient."""
+        term = self.label_term and LabelTerm(*map(ops.stop_gradient, self.label_term))
+        return self._replace(atoms=ops.stop_gradient(self.atoms), label_term=term)
 
     def minimize(self, x: Tensor, start: Tensor, iterations: int) -> Tensor:
         """The codes after some iterations of FISTA, as a constant of any gradient."""
-        *arrays, l1, term = keras.tree.map_structure(
-            lambda part: None if part is None else ops.stop_gradient(part),
-            (x, self.atoms, start, self.l1, self.label_term),
-        )
-        options = (l1, iterations, term, self.on_magnitudes, self.layout.padding)
+        fixed = self.held_fixed()
+        arrays = ops.stop_gradient(x), fixed.atoms, ops.stop_gradient(start)
+        options = (self.l1, iterations, fixed.label_term, self.on_magnitudes, self.layout.padding)
         if not self.layout.is_one_patch(x):
             return minimize_energy(*arrays, *options)
         codes = minimize_energy(*map(_flat, arrays), *options)

@@ -12,6 +12,7 @@ from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._ops.sums import per_sample
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
+from keras_contrast.layers import LISTAEncoder, UnrolledLISTA
 from keras_contrast.models import _as_layer, _labels
 from keras_contrast.models._dictionary import Dictionary
 from keras_contrast.models._energy import Energy, compiled_minimize
@@ -59,6 +60,9 @@ class DPSD(SelfSupervisedModel):
         sparsity: A share of zeros in `z*` to aim at. Training then moves `l1` towards the weight
             that gives it, by up to a tenth in a step.
         discriminative_weight: The weight of the label term.
+        encoder_loss: `"codes"` is the paper's ‖z* − encoder(x)‖². `"energy"` is `E` of the
+            encoder's own codes, which lets further steps lower it. `"auto"` is that for an encoder
+            of more than one step.
         max_iterations: FISTA iterations in each step.
         reseed: Whether to replace unused and duplicate atoms between epochs, with what the
             dictionary reconstructs worst.
@@ -86,6 +90,7 @@ class DPSD(SelfSupervisedModel):
         l1: float = 0.5,
         sparsity: float | None = None,
         discriminative_weight: float = 1.0,
+        encoder_loss: str = "auto",
         max_iterations: int = 50,
         reseed: bool = True,
         classifier_input: str = "signed",
@@ -108,6 +113,10 @@ class DPSD(SelfSupervisedModel):
             )
         self.l1 = l1
         self.discriminative_weight = _checks.number("discriminative_weight", discriminative_weight)
+        self.encoder_loss = _checks.choice("encoder_loss", encoder_loss, ("auto", "codes", "energy"))
+        if encoder_loss == "auto":
+            is_deep = isinstance(encoder, LISTAEncoder | UnrolledLISTA) and encoder.steps > 1
+            self.encoder_loss = "energy" if is_deep else "codes"
         self.max_iterations = _checks.integer("max_iterations", max_iterations)
         self.classifier_input = _checks.choice(
             "classifier_input", classifier_input, ("signed", "magnitude")
@@ -256,6 +265,9 @@ class DPSD(SelfSupervisedModel):
         prediction = per_sample(ops.square(codes - predicted))
         zeros = per_sample(ops.cast(codes == 0, codes.dtype)) / math.prod(codes.shape[1:])
         figures = [reconstruction, prediction, zeros]
+        if self.encoder_loss == "energy":
+            # The dictionary and the classifier learn from z* alone.
+            prediction = energy.held_fixed().value(target, predicted)
         losses = reconstruction + prediction + energy.penalty(codes)
         if labels is not None:
             label_loss = _labels.label_crossentropy(labels, self._logits(codes))
@@ -391,6 +403,7 @@ class DPSD(SelfSupervisedModel):
             "l1": self._l1,
             "sparsity": self.sparsity,
             "discriminative_weight": self.discriminative_weight,
+            "encoder_loss": self.encoder_loss,
             "max_iterations": self.max_iterations,
             "reseed": self.reseed,
             "classifier_input": self.classifier_input,
@@ -401,4 +414,5 @@ class DPSD(SelfSupervisedModel):
 
     @classmethod
     def from_config(cls, config: Config) -> "DPSD":
-        return cls(**deserialized({"dictionary": None, **config}, "encoder", "dictionary"))
+        absent_from_older_files = {"dictionary": None, "encoder_loss": "codes"}
+        return cls(**deserialized(absent_from_older_files | config, "encoder", "dictionary"))
