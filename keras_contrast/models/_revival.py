@@ -10,7 +10,13 @@ from keras_contrast._types import Array
 from keras_contrast.layers import UnrolledLISTA
 from keras_contrast.layers._encoder import Encoder
 
-_ONE_LAYER_ENCODERS = (Encoder, UnrolledLISTA, keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D)
+_ONE_LAYER_ENCODERS = (
+    Encoder,
+    UnrolledLISTA,
+    keras.layers.Dense,
+    keras.layers.Conv1D,
+    keras.layers.Conv2D,
+)
 
 
 class Revival:

@@ -113,7 +113,9 @@ class DPSD(SelfSupervisedModel):
             )
         self.l1 = l1
         self.discriminative_weight = _checks.number("discriminative_weight", discriminative_weight)
-        self.encoder_loss = _checks.choice("encoder_loss", encoder_loss, ("auto", "codes", "energy"))
+        self.encoder_loss = _checks.choice(
+            "encoder_loss", encoder_loss, ("auto", "codes", "energy")
+        )
         if encoder_loss == "auto":
             is_deep = isinstance(encoder, LISTAEncoder | UnrolledLISTA) and encoder.steps > 1
             self.encoder_loss = "energy" if is_deep else "codes"
