@@ -26,6 +26,7 @@ nav:
   - Layers: layers.md
   - Guides:
       - Contrastive learning: guides/contrastive.md
+      - Learning a dictionary: guides/dpsd.md
       - Sparse coding: guides/sparse-coding.md
       - Unrolled sparse coding: guides/unrolled.md
       - Recognisers: guides/recognizers.md

@@ -207,6 +207,21 @@ def reuse() -> Rows:
         yield [title, f"{scores(f'contrastive/reuse-{name}')['test_accuracy']:.1%}"]
 
 
+def encoder_steps() -> Rows:
+    titles = {
+        "ista": "ISTA, untrained",
+        "codes": '`LISTAEncoder`, `encoder_loss="codes"`',
+        "energy": '`LISTAEncoder`, `encoder_loss="energy"`',
+        "unrolled": "`UnrolledLISTA`",
+        "from-dictionary": "`LISTAEncoder.from_dictionary`, trained with the dictionary fixed",
+    }
+    yield ["Encoder", "1 step", "3 steps", "8 steps"]
+    for name, title in titles.items():
+        record = scores(f"encoder-steps/{name}")
+        ratios = zip(record["objective"], record["optimum"], strict=True)
+        yield [title, *(f"{objective / optimum:.2f}" for objective, optimum in ratios)]
+
+
 def markdown(match: re.Match[str]) -> str:
     head, *body = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]

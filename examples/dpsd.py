@@ -35,6 +35,9 @@ def main(args: argparse.Namespace) -> None:
         images = common.contrast_normalized(common.photographs(args.data))
         patches = kc.data.extract_patches(images, 12, args.patches, args.seed)
         model = learn(patches, None, args.epochs, args.seed, l1=args.l1)
+    some = patches[:1000]
+    excess = model.energy(some, model.predict(some, verbose=0)).sum() / model.energy(some).sum() - 1
+    print(f"The encoder's codes cost {excess:.1%} more than the best ones")
     model.save(args.output / "model.keras")
     kc.plots.filter_sheet(model.dictionary).savefig(args.output / "dictionary.png")
 

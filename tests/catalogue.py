@@ -68,6 +68,10 @@ LABELS = np.arange(16) % 2
 MODELS = {
     "ContrastiveNoise": (lambda: models.ContrastiveNoise(3, "tanh"), None),
     "PSD": (lambda: models.DPSD(layers.LISTAEncoder(4), max_iterations=3), None),
+    "SteeredPSD": (
+        lambda: models.DPSD(layers.UnrolledLISTA(4, steps=2), sparsity=0.5, max_iterations=3),
+        None,
+    ),
     "DPSD": (lambda: models.DPSD(layers.TanhEncoder(4, 3), 2, max_iterations=3), LABELS),
     "Recognizer": (
         lambda: models.Recognizer([models.Stage(layers.TanhEncoder(2, 3), layers.MaxPool(2))], 2),

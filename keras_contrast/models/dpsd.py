@@ -137,9 +137,9 @@ class DPSD(SelfSupervisedModel):
             )
             names.append("accuracy")
         self._means = [keras.metrics.Mean(name=name) for name in names]
-        # Keras passes `trainable` down to sublayers only when it is assigned.
         if not self.trainable:
-            self.trainable = False
+            for layer in self.layers:
+                layer.trainable = False
 
     @property
     def l1(self) -> float:

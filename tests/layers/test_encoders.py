@@ -31,6 +31,28 @@ def test_lista(steps, self_inhibition, size, xla):
     assert_matches(layer, x, formula, xla)
 
 
+@given(st.integers(1, 200), st.integers(0, 6), st.floats(0, 3), st.sampled_from([0.1, 1, 30]))
+def test_from_dictionary_is_ista(atoms, steps, l1, length):
+    x, dictionary = normal(4, 5), length * normal(atoms, 5, seed=1).astype("float64")
+    step, codes = np.linalg.norm(dictionary, 2) ** -2, np.zeros((4, atoms))
+    for _ in range(steps + 1):
+        codes += step * (x - codes @ dictionary) @ dictionary.T
+        codes -= codes.clip(-step * l1 / 2, step * l1 / 2)
+    layer = layers.LISTAEncoder.from_dictionary(dictionary, l1, steps)
+    assert_allclose(array(layer(x)), codes, 1e-4, 1e-5)
+
+
+def test_from_dictionary_refuses_to_convolve():
+    with pytest.raises(ValueError, match=r"UnrolledLISTA.*shape=\(2, 3, 3, 1\)"):
+        layers.LISTAEncoder.from_dictionary(normal(2, 3, 3, 1), 1.0)
+
+
+def test_kernel_multiplier_changes_only_the_stored_kernel():
+    plain, slow = (layers.TanhEncoder(3, seed=0, kernel_multiplier=m) for m in (1, 0.125))
+    assert_allclose(array(slow(normal(2, 4))), array(plain(normal(2, 4))))
+    assert_allclose(slow.get_weights()[0], 8 * plain.get_weights()[0])
+
+
 def test_lista_on_maps_large_enough_to_be_summed_in_slices():
     x = normal(2, 45, 41, 1)
     layer = perturb(layers.LISTAEncoder(21, 3, self_inhibition=True), x.shape)

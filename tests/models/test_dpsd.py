@@ -22,6 +22,7 @@ def fit(model, *args, **options):
     return model.fit(*args, **{"batch_size": 48, "verbose": 0, "shuffle": False, **options}).history
 
 
+@pytest.mark.compiled
 def test_recovers_a_planted_dictionary_and_predicts_its_codes():
     random = np.random.default_rng(0)
     atoms = random.normal(size=(48, 32))
@@ -35,6 +36,7 @@ def test_recovers_a_planted_dictionary_and_predicts_its_codes():
     assert np.square(array(model(x[:1000])) - optimal).sum() / np.square(optimal).sum() < 0.2
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize("form", ["signed", "magnitude"])
 def test_accuracy_on_random_labels_stays_at_chance(form):
     x, y = normal(3000, 8), np.random.default_rng(1).integers(3, size=3000)
@@ -46,6 +48,7 @@ def test_accuracy_on_random_labels_stays_at_chance(form):
     assert (leaked.argmax(1) == y[:200]).mean() > 0.8
 
 
+@pytest.mark.one_backend
 def test_magnitudes_carry_the_class_when_signs_do_not():
     y = np.arange(2000) % 2
     x = normal(2000, 8) * np.where(np.arange(8) % 2 == y[:, None], 2, 0.2)
@@ -95,6 +98,36 @@ def test_one_step_is_algorithm_1():
     assert_allclose(history["reconstruction"], error, 1e-3)
 
 
+@pytest.mark.eager
+def test_a_deep_encoder_descends_the_energy_of_its_own_codes():
+    models = [
+        create(LISTAEncoder(12, steps=2, seed=0), optimizer=keras.optimizers.SGD(0.01), **options)
+        for options in ({}, {"encoder_loss": "codes"})
+    ]
+    model, direction = models[0], normal(8, 12, seed=3)
+    model.build(X.shape)
+    atoms, kernel = model.dictionary, array(model.encoder.kernel).astype("float64")
+
+    def energy(kernel):
+        codes = reference.lista(X @ kernel, np.zeros((12, 12)), 0.3, 10.0, 2)
+        return (np.square(X - codes @ atoms).sum() + 0.5 * np.abs(codes).sum()) / 48
+
+    for each in models:
+        fit(each, X)
+    slope = (energy(kernel + 1e-6 * direction) - energy(kernel - 1e-6 * direction)) / 2e-6
+    assert_allclose(((kernel - array(model.encoder.kernel)) * direction).sum(), 0.01 * slope, 1e-3)
+    assert_allclose(model.dictionary, models[1].dictionary, atol=1e-6)
+
+
+def test_sparsity_steers_the_penalty_whatever_the_scale(tmp_path):
+    model = create(sparsity=0.75, max_iterations=20)
+    x = 30 * normal(960, 8)
+    assert fit(model, x, epochs=6)["sparsity"][-1] == pytest.approx(0.75, abs=0.02)
+    assert (model.infer(x[:200]) == 0).mean() == pytest.approx(0.75, abs=0.04)
+    model.save(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras").l1 == model.l1 > 10
+
+
 @pytest.mark.parametrize("side", [3, 7])
 @pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
 def test_convolutional_training_respects_connections(side, layout):
@@ -117,6 +150,7 @@ def test_the_convolutional_target_is_tapered_by_coverage():
     assert logs["reconstruction"] == pytest.approx((0.25 + 1 + 1 + 0.25) ** 2)
 
 
+@pytest.mark.eager
 def test_a_penalty_that_zeroes_every_code():
     with pytest.warns(UserWarning, match="every code at zero.*l1=0.5.*square of 0.00"):
         history = fit(model := create(), X / 1000, epochs=2)
@@ -136,10 +170,12 @@ def test_divergence_is_not_silent():
         fit(create(optimizer=keras.optimizers.SGD(10.0)), 255 * X, batch_size=1, epochs=3)
 
 
+@pytest.mark.eager
+@pytest.mark.one_backend
 def test_label_forms_agree():
     results = []
     for y in (Y, Y[:, None].astype(float), np.eye(3)[Y]):
-        fit(model := create(None, 3), X, y, epochs=2)
+        fit(model := create(None, 3, max_iterations=3), X, y, epochs=2)
         results.append(model.classify(X))
     assert_allclose(results[1:], [results[0]] * 2, atol=1e-6)
 

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import array, normal, perturb
 
-from keras_contrast.layers import LISTAEncoder, TanhEncoder
+from keras_contrast.layers import LISTAEncoder, TanhEncoder, UnrolledLISTA
 from keras_contrast.models import DPSD
 
 DEAD, LIVE = [0, 2], [1, 3, 4, 5]
@@ -75,6 +75,17 @@ def test_other_encoders_get_filters_of_the_live_length(encoder, shape):
     before, after, _ = across_one_reseeding(model, normal(*shape))
     length = np.median(np.linalg.norm(before["kernel"].reshape(-1, 6), axis=0)[LIVE])
     assert_allclose(np.moveaxis(after["kernel"], -1, 0)[DEAD], length * after["atoms"][DEAD], 1e-5)
+
+
+def test_every_step_of_an_unrolled_encoder_gets_the_new_atoms():
+    model = with_dead_atoms(UnrolledLISTA(6, steps=2), x := normal(16, 8))
+    perturb(model.encoder, x.shape)
+    before, after, _ = across_one_reseeding(model, x)
+    lengths = np.median(np.linalg.norm(before["kernels"], axis=1)[:, LIVE], axis=1)
+    expected = lengths[:, None, None] * after["atoms"][DEAD].T
+    assert_allclose(after["kernels"][..., DEAD], expected, atol=1e-6)
+    typical = np.median(np.abs(before["thresholds"][:, LIVE]), axis=1)
+    assert_allclose(after["thresholds"][:, DEAD].T, [typical, typical])
 
 
 @pytest.mark.filterwarnings("ignore:The model does not have any trainable weights")
