@@ -23,8 +23,17 @@ IMAGE_LAYERS = {
     "AvgPool": lambda **k: layers.AvgPool(4, 2, **k),
     "YUVContrastNorm": layers.YUVContrastNorm,
     "GrayContrastNorm": lambda **k: layers.GrayContrastNorm(3, **k),
+    "BoundedResizing": lambda **k: layers.BoundedResizing(10, 8, **k),
+    "GaussianPool": lambda **k: layers.GaussianPool((3, 2), **k),
+    "LinearEncoder": lambda **k: layers.LinearEncoder(2, 3, seed=1, **k),
+    "PatchWhitening": lambda **k: layers.PatchWhitening((3, 2), **k),
+    "PyramidMaxPool": lambda **k: layers.PyramidMaxPool((4, 3, 2), **k),
+    "RandomShift": lambda **k: layers.RandomShift(1, seed=1, **k),
+    "TwoSidedRectifier": lambda **k: layers.TwoSidedRectifier(0.5, **k),
 }
 LAYERS = IMAGE_LAYERS | {
+    "InvariantProjection": lambda **k: layers.InvariantProjection(2, **k),
+    "PowerNorm": layers.PowerNorm,
     "SymmetricLogistic": lambda **k: layers.SymmetricLogistic(2.0, learn_u0=True, **k),
     "ThresholdPower": lambda **k: layers.ThresholdPower(1.0, 1.5, learn_u0=True, **k),
     "LearnedNonlinearity": lambda **k: layers.LearnedNonlinearity(
@@ -45,12 +54,14 @@ LAYERS = IMAGE_LAYERS | {
 }
 
 # Layers whose weights fix the size of their input.
-FIXED_SIZE = {"Whitening"}
+FIXED_SIZE = {"InvariantProjection", "Whitening"}
 
 
 def make(name, images=IMAGES, **options):
     layer = LAYERS[name](**options)
-    if hasattr(layer, "adapt"):
+    if name == "InvariantProjection":
+        layer.adapt(images, images[:, ::-1])
+    elif hasattr(layer, "adapt"):
         layer.adapt(images)
     return layer
 

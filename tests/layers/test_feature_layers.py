@@ -1,0 +1,120 @@
+"""The layers of `feature_network` and their kin, against float64 formulas."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose
+from PIL import Image
+from scipy.linalg import sqrtm
+from support import array, assert_matches, normal
+
+from keras_contrast import data, layers
+from keras_contrast._reservoir import sample_windows
+
+IMAGES = data.sample_textures(12, per_class=6)[0] * [1.0, 0.5, 0.2] + 0.02 * normal(18, 12, 12, 3)
+IMAGES = IMAGES.astype("float32")
+sides = st.integers(1, 12)
+
+
+def patches_of(x, size):
+    windows = np.moveaxis(sliding_window_view(x, size, (1, 2)), 3, 5)
+    return windows.reshape(*windows.shape[:3], -1)
+
+
+def test_patch_whitening_equals_whitening_each_patch():
+    def centred(x):
+        patches = patches_of(np.float64(x), (3, 2))
+        return patches - patches.mean(3, keepdims=True)
+
+    def normalized(x):
+        return centred(x) / np.sqrt(centred(x).var(3, keepdims=True) + 0.05 * centred(IMAGES).var())
+
+    rows = normalized(IMAGES).reshape(-1, 18)
+    covariance = np.cov(rows.T, bias=True)
+    matrix = np.linalg.inv(sqrtm(covariance + 0.2 * covariance.trace() / 18 * np.eye(18)))
+    matrix /= ((rows - rows.mean(0)) @ matrix).std()
+    (layer := layers.PatchWhitening((3, 2), ridge=0.2, floor=0.05)).adapt(IMAGES)
+    assert_matches(layer, IMAGES[:2], lambda x: (normalized(x) - rows.mean(0)) @ matrix)
+
+
+def test_patch_whitening_ignores_units_and_offset_and_bears_flat_images():
+    outputs = []
+    for x in (IMAGES, 255 * IMAGES + 1000):
+        (layer := layers.PatchWhitening(3)).adapt(x)
+        outputs.append(array(layer(x)))
+        assert_allclose(array(layer(0 * x + 200.37))[0, 0, 0], array(layer.bias), atol=1e-3)
+    assert_allclose(*outputs, atol=2e-3)
+
+
+def test_patch_whitening_keeps_the_strongest_components():
+    x = normal(50, 6, 6, 3) * np.float32([1, 30, 10]) + 5
+    (layer := layers.PatchWhitening(1, 2, normalize=False, ridge=1e-9)).adapt(iter([x[:9], x[9:]]))
+    y = array(layer(x)).reshape(-1, 2)
+    assert_allclose(y.T @ y / len(y), np.eye(2), atol=1e-4)
+    assert np.abs(array(layer.kernel)[0, 0, 0]).max() < 1e-3
+
+
+def test_windows_are_sampled_evenly_and_keep_their_labels():
+    batches = ((np.full((2, 9, 9, 1), label), np.full(2, label)) for label in range(40))
+    windows, labels = sample_windows(batches, (2, 3), 1000, np.random.default_rng(0))
+    assert windows.shape == (1000, 2, 3, 1)
+    assert (labels == windows.T).all()
+    assert np.abs(np.bincount(labels // 10) - 250).max() < 45
+
+
+def test_rectifier_and_power():
+    x = normal(3, 7)
+    both = lambda x: np.maximum(np.concatenate([x, -x], 1) - 0.4, 0)  # noqa: E731
+    assert_matches(layers.TwoSidedRectifier(0.4), x, both)
+    for power in (0.5, 0.3):
+        root = lambda x, p=power: np.sign(x) * ((np.abs(x) + 0.01) ** p - 0.01**p)  # noqa: E731
+        assert_matches(layers.PowerNorm(power, epsilon=0.01), x * (x < 1), root)
+
+
+@pytest.mark.one_backend
+@given(sides, sides)
+def test_pooling_of_any_size(height, width):
+    x = normal(2, height, width, 2)
+    down, across = ((np.arange(side) + 0.5) / side for side in (height, width))
+    cell = np.exp(-np.add.outer((3 * down - 2.5) ** 2, (2 * across - 0.5) ** 2) / (2 * 0.4**2))
+    expected = np.einsum("nhwc,hw->nc", x, cell / cell.sum())
+    assert_allclose(array(layers.GaussianPool((3, 2), 0.4)(x))[:, 2, 0], expected, atol=1e-5)
+
+    def bins(side, count):
+        return [slice(i * side // count, -(-(i + 1) * side // count)) for i in range(count)]
+
+    levels = (2, 4, 3, 1)
+    maxima = [
+        x[:, i, j].max((1, 2)) for n in levels for i in bins(height, n) for j in bins(width, n)
+    ]
+    assert_allclose(array(layers.PyramidMaxPool(levels)(x)), np.concatenate(maxima, 1))
+
+
+@pytest.mark.parametrize(("shape", "bounded"), [((30, 7), (9, 7)), ((2, 13), (5, 9))])
+def test_resizing_is_pillows(shape, bounded):
+    x = normal(*shape)
+    expected = Image.fromarray(x).resize(bounded[::-1], Image.Resampling.BILINEAR)
+    y = layers.BoundedResizing(9, 5)(x[None, ..., None])
+    assert_allclose(array(y)[0, ..., 0], expected, atol=1e-5)
+
+
+def test_invariant_projection_follows_its_formula():
+    first = np.float64(normal(40, 5))
+    second = first + normal(40, 5, seed=1) * [2, 1, 0.1, 0, 0]
+    (layer := layers.InvariantProjection(8, ridge=0.02)).adapt(first, second)
+    changes = (first - second).T @ (first - second) / 80
+    floor = 0.02 * (first.var(0) + second.var(0)).sum() / 2
+    assert_matches(layer, normal(3, 5), lambda x: x @ np.linalg.inv(np.eye(5) + changes / floor))
+
+
+@pytest.mark.parametrize("per_image", [True, False])
+def test_shifts_move_whole_images_in_training_only(per_image):
+    x = np.tile(normal(1, 5, 4, 2), (200, 1, 1, 1))
+    layer = layers.RandomShift(1, per_image=per_image, seed=0)
+    assert (array(layer(x)) == x).all()
+    options = patches_of(np.pad(x[:1], [(0, 0), (1, 1), (1, 1), (0, 0)]), (5, 4)).reshape(9, -1)
+    matches = (array(layer(x, training=True)).reshape(200, 1, -1) == options).all(2)
+    assert matches.any(1).all()
+    assert matches.any(0).sum() == (9 if per_image else 1)
