@@ -3,6 +3,7 @@
 from keras_contrast.models._scorers import PooledScorer
 from keras_contrast.models.contrastive_noise import ContrastiveNoise
 from keras_contrast.models.dpsd import DPSD
+from keras_contrast.models.features import feature_network
 from keras_contrast.models.networks import caltech101_network, cifar10_network, inversion_network
 from keras_contrast.models.recognizer import Recognizer
 from keras_contrast.models.stage import Stage
@@ -15,5 +16,6 @@ __all__ = [
     "Stage",
     "caltech101_network",
     "cifar10_network",
+    "feature_network",
     "inversion_network",
 ]

@@ -1,6 +1,8 @@
-"""The training procedures of the two papers."""
+"""Pre-training without labels, classifiers in closed form, and the papers' procedures."""
 
 from keras_contrast.training._callbacks import ParameterChangeStopping
+from keras_contrast.training._clustering import kmeans_filters
+from keras_contrast.training._layerwise import pretrain
 from keras_contrast.training._pretraining import Pretraining
 from keras_contrast.training._protocol import fit_protocol
 from keras_contrast.training._ridge import fit_ridge_classifier
@@ -11,5 +13,7 @@ __all__ = [
     "Pretraining",
     "fit_protocol",
     "fit_ridge_classifier",
+    "kmeans_filters",
+    "pretrain",
     "transfer_filters",
 ]

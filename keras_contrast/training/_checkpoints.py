@@ -1,7 +1,8 @@
 """Resuming after a kill.
 
-A directory holds `progress.json` and the weight files that it names, one for each phase. A new
-file is complete before the record is replaced in one step, so the record never names a torn one.
+A directory holds `progress.json` and the files that it names: for each phase the weights, and
+any state that Keras leaves out of them. A new file is complete before the record is replaced in
+one step, so the record never names a torn one.
 """
 
 import contextlib
@@ -9,15 +10,16 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import keras
+import numpy as np
 
-from keras_contrast._types import Config
+from keras_contrast._fingerprint import refuse_changed
+from keras_contrast._types import Array, Config
 
-_FORMAT = 1
+_FORMAT = 2
 _SCRATCH_PREFIX = ".stored-features-"
 
 
@@ -26,29 +28,35 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-class Checkpoints:
-    """Without a directory it only keeps the history."""
+def _read(path: Path) -> Config:
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        record = json.loads(path.read_bytes())
+        if record["format"] <= _FORMAT and isinstance(record["settings"], dict):
+            return dict(record)
+    raise ValueError(f"{path} is not a record that this version of keras_contrast reads.")
 
-    def __init__(self, directory: str | os.PathLike[str] | None, settings: Config) -> None:
+
+class Checkpoints:
+    """Without a directory it only keeps the history.
+
+    `settings(format)` describes the run as a record of that format does.
+    """
+
+    def __init__(
+        self, directory: str | os.PathLike[str] | None, settings: Callable[[int], Config]
+    ) -> None:
         self.directory = None if directory is None else Path(directory)
-        settings = json.loads(json.dumps(settings))
-        self.record: Config = {"format": _FORMAT, "settings": settings, "phases": {}}
+        self.record: Config = {"format": _FORMAT, "phases": {}}
         if self.directory is None:
             return
-        self.directory.mkdir(parents=True, exist_ok=True)
         if (path := self.directory / "progress.json").exists():
-            try:
-                self.record = json.loads(path.read_bytes())
-                known, saved = self.record["format"] <= _FORMAT, self.record["settings"]
-            except (ValueError, KeyError, TypeError):
-                known = False
-            if not known:
-                raise ValueError(f"{path} is not a record that this version of fit_protocol reads.")
-            if changed := [key for key in saved if saved[key] != settings.get(key)]:
-                raise ValueError(
-                    f"`checkpoint_dir` holds a run that differs in {', '.join(changed)}. Choose "
-                    f"another directory. Received: checkpoint_dir={str(directory)!r}"
-                )
+            self.record = _read(path)
+        current = json.loads(json.dumps(settings(self.record["format"])))
+        saved = self.record.setdefault("settings", current)
+        if self.record["format"] == 1:
+            current = {key: current.get(key) for key in saved}
+        refuse_changed(saved, current, "checkpoint_dir", self.directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -62,8 +70,10 @@ class Checkpoints:
         """`value`, unless the run being resumed had measured its own."""
         return float(self.record.setdefault("measured", {}).setdefault(name, value))
 
-    def history(self, phase: str) -> dict[str, list[float]]:
-        return self.record["phases"][phase]["history"]
+    def histories(self) -> dict[str, dict[str, list[float]]]:
+        """The logs of each phase that has any."""
+        phases = self.record["phases"]
+        return {phase: entry["history"] for phase, entry in phases.items() if entry["history"]}
 
     def restore(self, phase: str, model: keras.Model) -> int:
         """Load the phase's last weights and optimiser state, and return its finished epochs."""
@@ -75,7 +85,17 @@ class Checkpoints:
     def stopped_early(self, phase: str) -> bool:
         return bool(self.record["phases"][phase].get("stopped"))
 
-    def save(self, phase: str, model: keras.Model, logs: dict[str, Any]) -> None:
+    def state(self, phase: str) -> dict[str, Array]:
+        """What was last saved beside the phase's weights."""
+        name = self.record["phases"][phase].get("state")
+        if not (self.directory and name):
+            return {}
+        with np.load(self.directory / name) as arrays:
+            return dict(arrays)
+
+    def save(
+        self, phase: str, model: keras.Model, logs: Config, state: Config | None = None
+    ) -> None:
         entry = self.record["phases"][phase]
         entry["epochs"] += 1
         entry["stopped"] = bool(getattr(model, "stop_training", False))
@@ -83,12 +103,17 @@ class Checkpoints:
             entry["history"].setdefault(name, []).append(float(value))
         if self.directory is None:
             return
-        previous, entry["file"] = entry.get("file"), f"{phase}-{entry['epochs']}.weights.h5"
+        previous = [entry.pop(key) for key in ("file", "state") if key in entry]
+        entry["file"] = f"{phase}-{entry['epochs']}.weights.h5"
         model.save_weights(self.directory / entry["file"])
         _flush(self.directory / entry["file"])
+        if state:
+            entry["state"] = f"{phase}-{entry['epochs']}.npz"
+            np.savez(self.directory / entry["state"], **state)
+            _flush(self.directory / entry["state"])
         draft = self.directory / "progress.draft"
         draft.write_text(json.dumps(self.record, indent=1), encoding="utf-8")
         _flush(draft)
         draft.replace(self.directory / "progress.json")
-        if previous:
-            (self.directory / previous).unlink()
+        for name in previous:
+            (self.directory / name).unlink()

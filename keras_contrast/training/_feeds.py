@@ -1,8 +1,9 @@
 """Labelled data in memory, on disk or in a stream, read in bounded memory."""
 
 import hashlib
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,24 @@ import keras
 import numpy as np
 
 from keras_contrast import _batches, _checks
-from keras_contrast._types import Array
+from keras_contrast._fingerprint import describe
+from keras_contrast._types import Array, Shape
 from keras_contrast.models._labels import check_labels
-
-_MOST_SAMPLE_BYTES = 2**28
 
 
 class ArrayFeed(keras.utils.PyDataset):
     """Batches in an order that depends only on the seed and the epoch."""
 
-    def __init__(self, x: Any, y: Array | None, batch_size: int, seed: int | None) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Array | None,
+        batch_size: int,
+        seed: int | None,
+        weights: Array | None = None,
+    ) -> None:
         super().__init__()
-        self.x, self.y, self.batch_size, self.seed = x, y, batch_size, seed
+        self.x, self.y, self.weights, self.batch_size, self.seed = x, y, weights, batch_size, seed
         self.order = np.arange(len(x))
 
     def shuffle(self, epoch: int) -> None:
@@ -33,7 +40,7 @@ class ArrayFeed(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> tuple[Array, ...]:
         rows = self.order[index * self.batch_size : (index + 1) * self.batch_size]
-        return (self.x[rows],) if self.y is None else (self.x[rows], self.y[rows])
+        return tuple(part[rows] for part in (self.x, self.y, self.weights) if part is not None)
 
 
 class _RowsOnDisk:
@@ -48,6 +55,76 @@ class _RowsOnDisk:
         return np.array(np.memmap(self.path, "float32", "r", shape=self.shape)[rows])
 
 
+def in_batches(
+    images: Iterable[Any], labels: Array, batch_size: int
+) -> Iterator[tuple[Array, Array]]:
+    """Stack neighbouring images of one size."""
+    pairs = zip(map(_batches.to_numpy, images), labels, strict=True)
+    for _, alike in itertools.groupby(pairs, lambda pair: pair[0].shape):
+        while batch := list(itertools.islice(alike, batch_size)):
+            x, y = map(np.stack, zip(*batch, strict=True))
+            yield x, y
+
+
+def common_shape(shapes: set[Shape]) -> Shape:
+    """The shape of some images, with `None` where they differ."""
+    if not shapes:
+        raise ValueError("`x` must hold at least one image. Received: none")
+    if len(set(map(len, shapes))) > 1:
+        raise _checks.invalid("shapes of x", sorted(shapes)[:5], "of one length, as (h, w, c)")
+    return tuple(s[0] if len(set(s)) == 1 else None for s in zip(*shapes, strict=True))
+
+
+def is_one_shot(stream: Any) -> bool:
+    """Whether a stream cannot be read to its end and then again."""
+    endless = hasattr(stream, "cardinality") and stream.cardinality() == -1
+    return bool(endless or isinstance(stream, Iterator))
+
+
+def _checked_stream(x: Any, y: Any = None) -> Any:
+    if is_one_shot(x) or isinstance(x, list | str | Path) or y is not None:
+        raise ValueError(
+            "`x` must be an array with `y`, or a finite data set of (images, labels) "
+            f"batches that can be read again. Received: a {type(x).__name__}"
+        )
+    return x
+
+
+def image_shape(x: Any) -> Shape:
+    """The common shape of the images in an array or in a stream."""
+    if _batches.is_array(x):
+        return tuple(x.shape[1:])
+    return common_shape({batch[0].shape[1:] for batch in _batches.iterate(_checked_stream(x))})
+
+
+class ImageList:
+    """A list of images of any sizes, as a stream of labelled batches."""
+
+    def __init__(self, images: Sequence[Any], y: Any, batch_size: int) -> None:
+        self.images, self.labels, self.batch_size = images, _batches.to_numpy(y), batch_size
+        if len(self.labels) != len(images):
+            raise _checks.invalid("len(y)", len(self.labels), f"that of `x`, {len(images)}")
+
+    def __iter__(self) -> Iterator[tuple[Array, Array]]:
+        return in_batches(self.images, self.labels, self.batch_size)
+
+
+def contents(source: Any) -> Any:
+    """What identifies an array, a list or a stream that can be read again, in any order."""
+    if _batches.is_array(source) or isinstance(source, list):
+        return describe(source)
+
+    def checksum() -> int:
+        return sum(
+            int.from_bytes(hashlib.sha256(b"".join(part.tobytes() for part in sample)).digest())
+            for batch in _batches.iterate(source)
+            for sample in zip(*(part for part in batch if part is not None), strict=True)
+        )
+
+    # A stream that augments never gives the same images twice, so only its recipe can be known.
+    return f"{first:x}" if (first := checksum()) == checksum() else describe(source)
+
+
 def _class_ids(y: Array | None, num_classes: int) -> Array:
     if y is None:
         raise ValueError("Labels are missing: pass `y`, or a stream of (images, labels) batches.")
@@ -58,66 +135,57 @@ def _class_ids(y: Array | None, num_classes: int) -> Array:
 class LabelledData:
     """Arrays or a stream of batches behind one interface. One pass checks and measures them."""
 
-    def __init__(self, x: Any, y: Any, num_classes: int, batch_size: int, seed: int | None) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        num_classes: int,
+        batch_size: int,
+        seed: int | None,
+        weights: Any = None,
+    ) -> None:
         self.num_classes, self.batch_size, self.seed = num_classes, batch_size, seed
         if _batches.is_array(x):
             x = x if isinstance(x, _RowsOnDisk) else _batches.to_numpy(x)
             y = _class_ids(None if y is None else _batches.to_numpy(y), num_classes)
-            if len(y) != len(x):
-                raise _checks.invalid("len(y)", len(y), f"that of `x`, {len(x)}")
-            self.feed = ArrayFeed(x, y, batch_size, seed)
+            weights = None if weights is None else _batches.to_numpy(weights).ravel()
+            for name, part in (("len(y)", y), ("len(sample_weight)", weights)):
+                if part is not None and len(part) != len(x):
+                    raise _checks.invalid(name, len(part), f"that of `x`, {len(x)}")
+            self.feed = ArrayFeed(x, y, batch_size, seed, weights)
         else:
-            endless = hasattr(x, "cardinality") and x.cardinality() == -1
-            if endless or isinstance(x, Iterator | list) or y is not None:
-                raise ValueError(
-                    "`x` must be an array with `y`, or a finite data set of (images, labels) "
-                    f"batches that can be read again. Received: a {type(x).__name__}"
-                )
-            self.feed = x
+            self.feed = _checked_stream(x, y)
         self.steps, self.class_counts = 0, np.zeros(num_classes, int)
-        for images, labels in self:
-            self.steps, self.shape = self.steps + 1, images.shape[1:]
+        shapes = set()
+        for images, labels, _ in self:
+            shapes.add(images.shape[1:])
+            self.steps += 1
             self.class_counts += np.bincount(labels, minlength=num_classes)
-        if not self.steps:
-            raise ValueError("`x` must hold at least one image. Received: none")
+        self.shape = common_shape(shapes)
 
-    def __iter__(self) -> Iterator[tuple[Array, Array]]:
-        for images, labels, _ in _batches.iterate(self.feed):
-            yield images, _class_ids(labels, self.num_classes)
+    def __len__(self) -> int:
+        return int(self.class_counts.sum())
 
-    def fingerprint(self) -> str:
-        """Identifies arrays by content, and streams, whose order may vary, by their labels."""
-        digest = hashlib.sha256(repr((self.shape, self.class_counts.tolist())).encode())
-        if isinstance(self.feed, ArrayFeed):
-            for part in (self.feed.x[:: max(1, len(self.feed.x) // 256)], self.feed.y):
-                digest.update(np.ascontiguousarray(part).data)
-        return digest.hexdigest()
+    def __iter__(self) -> Iterator[tuple[Array, Array, Array | None]]:
+        for images, labels, weights in _batches.iterate(self.feed):
+            yield images, _class_ids(labels, self.num_classes), weights
 
-    def sample(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-        """Up to `count` images from all over the data."""
-        total = int(self.class_counts.sum())
-        count = min(count, total, max(1, _MOST_SAMPLE_BYTES // (4 * math.prod(self.shape))))
-        chosen = np.zeros(total, bool)
-        chosen[random.choice(total, count, replace=False)] = True
-        if isinstance(self.feed, ArrayFeed) and self.feed.y is not None:
-            return self.feed.x[chosen], self.feed.y[chosen]
-        parts = []
-        for images, labels in self:
-            wanted, chosen = np.flatnonzero(chosen[: len(images)]), chosen[len(images) :]
-            parts.append((images[wanted], labels[wanted]))
-        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+    def contents(self) -> Any:
+        feed = self.feed
+        return contents([feed.x, feed.y, feed.weights] if isinstance(feed, ArrayFeed) else feed)
 
     def cached(
         self, function: Callable[[Array], Array], path: Path, verbose: int
     ) -> "LabelledData":
         """`function` of every image, computed once and kept in a file."""
-        labels, progress = [], keras.utils.Progbar(self.steps, verbose=verbose)
+        labels, weights, progress = [], [], keras.utils.Progbar(self.steps, verbose=verbose)
         with path.open("wb") as file:
-            for images, batch_labels in self:
+            for images, batch_labels, batch_weights in self:
                 features = function(images)
                 features.astype("float32").tofile(file)
                 labels.append(batch_labels)
+                weights += [] if batch_weights is None else [batch_weights]
                 progress.add(1)
-        y = np.concatenate(labels)
+        y, weight = np.concatenate(labels), np.concatenate(weights) if weights else None
         rows = _RowsOnDisk(path, (len(y), *features.shape[1:]))
-        return LabelledData(rows, y, self.num_classes, self.batch_size, self.seed)
+        return LabelledData(rows, y, self.num_classes, self.batch_size, self.seed, weight)

@@ -1,4 +1,4 @@
-"""Running one phase of a protocol through Keras's `fit`."""
+"""Running one phase of training through Keras's `fit`, so that it can be resumed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,58 +6,69 @@ from typing import Any
 import keras
 
 from keras_contrast import _backend
-from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.models._bases import CompiledModel
-from keras_contrast.models.stage import build_in_turn
+from keras_contrast._types import Config
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import ArrayFeed
 
+# What Keras's monitoring callbacks remember from one epoch to the next.
+_MEMORY = ("best", "best_epoch", "wait")
 
-class Chain(CompiledModel):
-    """Some of a recogniser's layers in turn, optionally with a penalty on the last one's kernel."""
+
+class _Keeper(keras.callbacks.Callback):
+    """Orders each epoch's batches, and saves all that the next epoch depends on."""
 
     def __init__(
-        self, steps: Sequence[keras.layers.Layer], shape: Shape, penalty: Any = None
+        self,
+        phase: str,
+        feed: Any,
+        checkpoints: Checkpoints,
+        watchers: Sequence[keras.callbacks.Callback],
     ) -> None:
-        super().__init__(name="recognizer", autocast=False)
-        self.steps, self.penalty = list(steps), penalty
-        self.build((None, *shape))
-
-    def build(self, input_shape: Shape) -> None:
-        build_in_turn(self.steps, input_shape, self.compute_dtype)
-
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        for step in self.steps:
-            inputs = step(inputs, training=training)
-        if self.penalty is not None:
-            self.add_loss(self.penalty(self.steps[-1].kernel))
-        return inputs
-
-
-class Forwarder(keras.callbacks.Callback):
-    """Shows users' callbacks the whole recogniser, although only a part of it is being fitted."""
-
-    def __init__(self, callbacks: Sequence[keras.callbacks.Callback], model: keras.Model) -> None:
         super().__init__()
-        self._whole, self._callbacks = (
-            model,
-            keras.callbacks.CallbackList(list(callbacks), model=model),
-        )
+        self._phase, self._feed, self._checkpoints = phase, feed, checkpoints
+        self._monitors = {
+            f"{type(each).__name__}/{each.monitor}": each
+            for each in watchers
+            if isinstance(each, keras.callbacks.EarlyStopping | keras.callbacks.ModelCheckpoint)
+        }
+
+    def _seeds(self) -> list[keras.Variable]:
+        weights = set(map(id, self.model.weights))
+        return [variable for variable in self.model.variables if id(variable) not in weights]
+
+    def _state(self) -> Config:
+        state = {f"seeds/{index}": seed.numpy() for index, seed in enumerate(self._seeds())}
+        for key, monitor in self._monitors.items():
+            memory = {name: getattr(monitor, name, None) for name in _MEMORY}
+            memory |= enumerate(getattr(monitor, "best_weights", None) or ())  # type: ignore[arg-type]
+            state |= {f"{key}/{name}": part for name, part in memory.items() if part is not None}
+        return state
 
     def on_train_begin(self, logs: Config | None = None) -> None:
-        self._whole.stop_training = False
-        self._callbacks.set_params(self.params)
-        self._callbacks.on_train_begin(logs)
+        state = self._checkpoints.state(self._phase)
+        for index, seed in enumerate(self._seeds() if state else ()):
+            seed.assign(state[f"seeds/{index}"])
+        for key, monitor in self._monitors.items():
+            for name in _MEMORY:
+                if f"{key}/{name}" in state:
+                    setattr(monitor, name, state[f"{key}/{name}"].item())
+            if f"{key}/0" in state:
+                monitor.best_weights = [
+                    state[f"{key}/{i}"] for i in range(len(monitor.model.weights))
+                ]
 
     def on_epoch_begin(self, epoch: int, logs: Config | None = None) -> None:
-        self._callbacks.on_epoch_begin(epoch, logs)
+        if isinstance(self._feed, ArrayFeed):
+            self._feed.shuffle(epoch)
 
-    def on_epoch_end(self, epoch: int, logs: Config | None = None) -> None:
-        self._callbacks.on_epoch_end(epoch, logs)
-        self.model.stop_training = self._whole.stop_training
+    def on_epoch_end(self, epoch: int, logs: Config) -> None:
+        self._logs = logs
+        if not self.model.stop_training and epoch + 1 < self.params["epochs"]:
+            self._checkpoints.save(self._phase, self.model, logs, self._state())
 
     def on_train_end(self, logs: Config | None = None) -> None:
-        self._callbacks.on_train_end(logs)
+        # The last epoch is saved only now, as a callback may just have restored better weights.
+        self._checkpoints.save(self._phase, self.model, self._logs)
 
 
 def announce(message: str, verbose: int) -> None:
@@ -98,21 +109,16 @@ def run_phase(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     *,
     validation: Any = None,
+    watchers: Sequence[keras.callbacks.Callback] = (),
     verbose: int,
 ) -> None:
-    def shuffle(epoch: int, logs: Config) -> None:
-        if isinstance(feed, ArrayFeed):
-            feed.shuffle(epoch)
-
-    keeper = keras.callbacks.LambdaCallback(
-        on_epoch_begin=shuffle, on_epoch_end=lambda _, logs: checkpoints.save(phase, model, logs)
-    )
+    """`watchers` are the user's callbacks, whose memory is saved with each epoch."""
     model.fit(
         _ready(feed),
         initial_epoch=epochs.start,
         epochs=epochs.stop,
         shuffle=False,
-        callbacks=[*callbacks, keeper],
+        callbacks=[*callbacks, _Keeper(phase, feed, checkpoints, watchers)],
         validation_data=_ready(validation),
         verbose=verbose,
     )

@@ -1,5 +1,5 @@
 import dataclasses
-import functools
+import hashlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,16 +8,19 @@ import keras
 import numpy as np
 
 from keras_contrast import _checks
-from keras_contrast._types import Array
+from keras_contrast._fingerprint import describe, steering
+from keras_contrast._types import Config
 from keras_contrast.layers._encoder import Encoder
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.training._checkpoints import Checkpoints
-from keras_contrast.training._feeds import LabelledData
+from keras_contrast.training._feeds import ArrayFeed, LabelledData
+from keras_contrast.training._layerwise import Pretrainer
 from keras_contrast.training._notation import StageProtocol, parse_protocol
-from keras_contrast.training._phases import Chain, announce
-from keras_contrast.training._pretraining import Pretraining, pretrain
-from keras_contrast.training._ridge import checked_ridges, solve_classifier
-from keras_contrast.training._supervised import Supervision, supervise
+from keras_contrast.training._pool import ImagePool
+from keras_contrast.training._pretraining import Pretraining
+from keras_contrast.training._ridge import checked_ridges
+from keras_contrast.training._structure import Chain, Place
+from keras_contrast.training._supervised import Supervision, Supervisor
 
 # A solved classifier is sure of its own training images, which would leave no gradient.
 _SOFTENING = 0.3
@@ -26,11 +29,16 @@ _PAPERS_LAMBDA_L1 = 0.4
 
 def _check_stages(model: Recognizer, plans: list[StageProtocol]) -> None:
     for number, (stage, plan) in enumerate(zip(model.stages, plans, strict=True), 1):
-        encoder = getattr(stage, "encoder", None)
+        encoder: Any = getattr(stage, "encoder", None)
         if plan.pretrained and not (isinstance(encoder, Encoder) and encoder.kernel_size):
             raise ValueError(
                 f"Pre-training needs a Stage with a convolutional LISTAEncoder or TanhEncoder, "
                 f"but stage {number} is {stage.name}."
+            )
+        if plan.pretrained and not encoder.trainable:
+            raise ValueError(
+                f"The protocol would pre-train stage {number}, which has trainable=False. Give "
+                "it an R, or make it trainable."
             )
         if plan.sparse_state and not isinstance(stage, Stage):
             raise ValueError(f"A state penalty needs a Stage, but stage {number} is {stage.name}.")
@@ -57,9 +65,40 @@ def _set_penalties(model: Recognizer, plans: list[StageProtocol], lambda_l1: flo
             stage.lambda_l1 = _PAPERS_LAMBDA_L1
 
 
-def _maps(below: Chain, channels_first: bool, images: Array) -> Array:
-    maps = below.predict_on_batch(images) if below.steps else images
-    return np.moveaxis(maps, 1, 3) if channels_first else maps
+def _for_each_stage(pretraining: Any, stages: int) -> list[Pretraining]:
+    if pretraining is None or isinstance(pretraining, Pretraining):
+        return [pretraining or Pretraining()] * stages
+    if len(pretraining) != stages:
+        raise _checks.invalid("pretraining", pretraining, "a `Pretraining`, or one for each stage")
+    return list(pretraining)
+
+
+def _pool(data: LabelledData, unlabelled: Any) -> ImagePool:
+    feed = data.feed
+    x, y = (feed.x, feed.y) if isinstance(feed, ArrayFeed) else (feed, None)
+    pool = ImagePool.of(x, y, data.seed)
+    if unlabelled is None:
+        return pool
+    return pool.joined(ImagePool.of(unlabelled, None, data.seed, data.shape))
+
+
+def _first_format(settings: Config, model: Recognizer, data: LabelledData) -> Config:
+    """How a record of format 1 describes the run."""
+    digest = hashlib.sha256(repr((data.shape, data.class_counts.tolist())).encode())
+    if isinstance(data.feed, ArrayFeed):
+        for part in (data.feed.x[:: max(1, len(data) // 256)], data.feed.y):
+            digest.update(np.ascontiguousarray(part).data)
+    layout = [[type(p).__name__ for p in getattr(s, "steps", list)()] for s in model.stages]
+    return {
+        **settings,
+        "pretraining": [
+            {key: value for key, value in dataclasses.asdict(each).items() if value is not None}
+            for each in settings["pretraining"]
+        ],
+        "data": digest.hexdigest(),
+        "lambda_l1": [getattr(stage, "lambda_l1", 0) for stage in model.stages],
+        "model": [model.count_params(), model.dropout.rate, *layout],
+    }
 
 
 def fit_protocol(
@@ -78,6 +117,7 @@ def fit_protocol(
     label_smoothing: float = 0.0,
     ridges: Sequence[float] | None = None,
     pretraining: Pretraining | Sequence[Pretraining] | None = None,
+    unlabelled: Any = None,
     validation_data: Any = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     checkpoint_dir: str | os.PathLike[str] | None = None,
@@ -96,7 +136,7 @@ def fit_protocol(
     Args:
         model: The recogniser, trained in place and left compiled.
         x: Images, or a finite `tf.data.Dataset` or `PyDataset` of shuffled `(images, labels)`
-            batches.
+            or `(images, labels, sample_weights)` batches.
         y: Their labels, or `None` with a data set.
         protocol: The procedure.
         epochs: Passes of supervised training.
@@ -114,8 +154,9 @@ def fit_protocol(
             fine-tuned under that classifier, held fixed, after which it is solved again.
             Without a `+` there are no supervised epochs, so their settings are unused too.
         pretraining: A `Pretraining` for all stages, or one for each.
+        unlabelled: Further images for the `U` stages, in any form that `pretrain` takes.
         validation_data: `(images, labels)` or a data set, scored after each supervised epoch.
-        callbacks: They get the train and epoch events of supervised training.
+        callbacks: They get the events of supervised training.
         checkpoint_dir: Where to save every finished epoch. The same call then resumes there, and
             one with other settings or data is refused.
         seed: Seeds the patches, the dictionaries and the order of arrays.
@@ -136,12 +177,9 @@ def fit_protocol(
         raise _checks.invalid("model", model, "a Recognizer")
     plans = parse_protocol(protocol, len(model.stages))
     _check_stages(model, plans)
-    if pretraining is None or isinstance(pretraining, Pretraining):
-        pretraining = [pretraining or Pretraining()] * len(plans)
-    if len(pretraining) != len(plans):
-        raise _checks.invalid(
-            "pretraining", pretraining, "one `Pretraining`, or one for each stage"
-        )
+    pretraining = _for_each_stage(pretraining, len(plans))
+    if unlabelled is not None and all(not p.pretrained or p.discriminative for p in plans):
+        raise _checks.invalid("protocol", protocol, "one with a U stage, to use `unlabelled`")
     takes_steps = ridges is None or any(plan.fine_tuned for plan in plans)
     _check_callbacks(callbacks, takes_steps)
     supervision = Supervision(
@@ -154,77 +192,51 @@ def fit_protocol(
         _checks.number("label_smoothing", label_smoothing, 0, 0.99),
     )
     data = LabelledData(x, y, model.num_classes, batch_size, seed)
-    ridges = None if ridges is None else checked_ridges(ridges, data)
     validation = None
     if validation_data is not None:
-        pair = (
-            validation_data
-            if isinstance(validation_data, tuple | list)
-            else (validation_data, None)
-        )
-        validation = LabelledData(pair[0], pair[1], model.num_classes, batch_size, seed)
+        images, labels, weights = keras.utils.unpack_x_y_sample_weight(validation_data)
+        validation = LabelledData(images, labels, model.num_classes, batch_size, seed, weights)
     if not model.built:
         model.build((None, *data.shape))
+    ridges = None if ridges is None else checked_ridges(ridges, data, model.classifier)
     _set_penalties(model, plans, lambda_l1)
-    steps = model.steps()
-    first_stage = steps.index(model.stages[0])
-    layout = [[type(p).__name__ for p in getattr(s, "steps", list)()] for s in model.stages]
-    settings = {
-        "protocol": plans,
-        **supervision._asdict(),
-        "ridges": ridges,
-        "pretraining": [dataclasses.asdict(each) for each in pretraining],
-        "seed": seed,
-        "data": data.fingerprint(),
-        "lambda_l1": [getattr(stage, "lambda_l1", 0) for stage in model.stages],
-        "model": [model.count_params(), model.dropout.rate, *layout],
-    }
-    checkpoints = Checkpoints(checkpoint_dir, settings)
+    pool = _pool(data, unlabelled) if any(plan.pretrained for plan in plans) else None
+    settings = {"protocol": plans, **supervision._asdict(), "ridges": ridges, "seed": seed}
+    settings["pretraining"] = pretraining
+
+    def description(version: int) -> Config:
+        if version == 1:
+            return _first_format(settings, model, data)
+        return {
+            **describe({**settings, "model": model, "callbacks": steering(callbacks)}),
+            "data": data.contents(),
+            "unlabelled": pool.contents() if pool and unlabelled is not None else None,
+            "validation_data": validation and validation.contents(),
+        }
+
+    checkpoints, steps = Checkpoints(checkpoint_dir, description), model.steps()
     # Random filters that stay frozen must be the same ones after a restart.
     if not checkpoints.restore("start", whole := Chain(steps, data.shape)):
         checkpoints.save("start", whole, {})
 
-    phases = []
     for index, (stage, plan) in enumerate(zip(model.stages, plans, strict=True)):
-        if plan.pretrained:
-            announce(f"Pre-training stage {index + 1}", verbose)
-            phases.append(f"pretraining_{index + 1}")
-            lower = Chain(steps[: first_stage + index], data.shape)
-            below = functools.partial(_maps, lower, stage.encoder._channels_first)
-            pretrain(
-                phases[-1],
-                stage.encoder,
-                below,
-                data,
-                plan,
+        if pool and plan.pretrained:
+            Pretrainer(pool, checkpoints, seed, verbose).train_sparsely(
+                f"pretraining_{index + 1}",
+                Place(stage.encoder, steps[: steps.index(stage)]),
                 pretraining[index],
-                checkpoints,
-                verbose,
+                model.num_classes if plan.discriminative else None,
+                convolutional=plan.convolutional,
             )
-
-    def solve(phase: str, ridges: list[float], scale: float) -> float:
-        phases.append(phase)
-        if not checkpoints.restore(phase, whole):
-            announce("Solving for the classifier", verbose)
-            with checkpoints.scratch() as scratch:
-                accuracies = solve_classifier(model, data, ridges, scratch, verbose, scale)
-            ridge = max(ridges, key=accuracies.__getitem__)
-            logs = {"ridge": ridge, "accuracy": accuracies[ridge]}
-            if validation:
-                hits = [whole.predict_on_batch(x).argmax(1) == y for x, y in validation]
-                logs["val_accuracy"] = np.concatenate(hits).mean()
-            checkpoints.save(phase, whole, logs)
-        return checkpoints.history(phase)["ridge"][0]
-
     model.compile("adam")
+    supervisor = Supervisor(model, data, validation, checkpoints, verbose)
     idle = [stage for stage, plan in zip(model.stages, plans, strict=True) if not plan.fine_tuned]
     if takes_steps:
         if ridges:
             # Fine-tuning spoils the leave-one-out scores, so the penalty is chosen before it.
-            ridges = [solve("first_classifier", ridges, _SOFTENING)]
+            ridges = [supervisor.solve("first_classifier", ridges, _SOFTENING)]
             idle.append(model.classifier)
-        phases.append("supervised")
-        supervise(model, idle, data, validation, supervision, callbacks, checkpoints, verbose)
+        supervisor.descend(idle, supervision, callbacks)
     if ridges:
-        solve("classifier", ridges, 1.0)
-    return {phase: checkpoints.history(phase) for phase in phases}
+        supervisor.solve("classifier", ridges)
+    return checkpoints.histories()

@@ -1,27 +1,27 @@
-"""A recogniser's classifier in closed form."""
+"""A model's classifier in closed form."""
 
 import functools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 
 from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.models import Recognizer
-from keras_contrast.training._feeds import LabelledData
-from keras_contrast.training._phases import Chain
+from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
+from keras_contrast.training._regression import Regression, Solution
+from keras_contrast.training._structure import Place, inference, opened, places
 
-# The solve holds a few matrices with an entry for each pair of images.
-_MOST_IMAGES = 10_000
-_FEATURES_AT_ONCE = 4096
+# The solve holds a few square matrices, with a side of the images' or the features' number.
+_LARGEST_SIDE = 10_000
 _SHARPNESSES = np.geomspace(0.25, 8, 16)
 
 
 class _Fit(NamedTuple):
-    weights: Array
+    kernel: Array
     bias: Array
     logits: Array
 
@@ -30,31 +30,22 @@ def _cross_entropy(logits: Array, labels: Array) -> Array:
     return np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels]
 
 
-def _solve(gram: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
-    """Each image's weight in the kernel, and its scores under a fit to all the other images."""
-    inverse = np.linalg.inv(gram + penalty * np.eye(len(gram)))
-    weights = inverse @ (targets - targets.mean(0))
-    # The second term accounts for the bias, which is not penalised.
-    residuals = weights / (inverse.diagonal() - 1 / (len(gram) * penalty))[:, None]
-    return weights, targets - targets.mean(0) - residuals
-
-
-def _centred_blocks(features: Any) -> Iterator[tuple[Array, Array]]:
-    for first in range(0, features.shape[1], _FEATURES_AT_ONCE):
-        block = features[:, first : first + _FEATURES_AT_ONCE]
-        yield block - (mean := block.mean(0)), mean
-
-
-def checked_ridges(ridges: Sequence[float], data: LabelledData) -> list[float]:
-    if not 2 <= (count := int(data.class_counts.sum())) <= _MOST_IMAGES:
-        raise _checks.invalid("len(x)", count, f"2 to {_MOST_IMAGES} for a ridge classifier")
+def checked_ridges(
+    ridges: Sequence[float], data: LabelledData, classifier: keras.layers.Dense
+) -> list[float]:
+    width = classifier.kernel.shape[0]
+    if len(data) < 2 or min(len(data), width) > _LARGEST_SIDE:
+        limit = f"2 to {_LARGEST_SIDE}" if width > _LARGEST_SIDE else "at least 2"
+        raise _checks.invalid("len(x)", len(data), f"{limit} for a ridge on {width} features")
     if np.ndim(ridges) != 1 or not len(ridges):
         raise _checks.invalid("ridges", ridges, "one or more positive numbers")
+    if not classifier.trainable:
+        raise ValueError(f"The classifier, {classifier.name}, has trainable=False.")
     return [_checks.positive("ridges", ridge) for ridge in ridges]
 
 
 def solve_classifier(
-    model: Recognizer,
+    place: Place,
     data: LabelledData,
     ridges: list[float],
     scratch: Path,
@@ -62,35 +53,45 @@ def solve_classifier(
     scale: float = 1.0,
 ) -> dict[float, float]:
     """As `fit_ridge_classifier`, with the logits times `scale`."""
-    below = Chain(model.steps()[:-1], data.shape)
-    stored = data.cached(below.predict_on_batch, scratch / "features", verbose).feed
-    features, labels = stored.x, np.asarray(stored.y)
-    gram = np.zeros((len(labels), len(labels)))
-    for block, _ in _centred_blocks(features):
-        gram += block @ block.T
-    if not np.isfinite(gram).all():
-        raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
-    targets, size = np.eye(model.num_classes)[labels], gram.diagonal().mean() or 1.0
-    balanced_mean = functools.partial(np.average, axis=0, weights=1 / data.class_counts[labels])
+    stored = data.cached(inference(place.below, data.shape), scratch / "features", verbose).feed
+    if len(stored.x.shape) != 2:
+        raise _checks.invalid("the classifier's input shape", stored.x.shape, "(images, features)")
+    labels = np.asarray(stored.y)
+    weights = np.ones(len(labels)) if stored.weights is None else stored.weights.astype("float64")
+    if not (weights >= 0).all() or np.count_nonzero(weights) < 2:
+        raise ValueError("Sample weights must be at least 0, and positive for two or more images.")
+    regression = Regression(stored.x, np.eye(data.num_classes)[labels], weights)
+    shares = weights / np.bincount(labels, weights)[labels].clip(1e-300)
+    balanced_mean = functools.partial(np.average, axis=0, weights=shares)
 
-    def calibrated(ridge: float) -> _Fit:
-        weights, scores = _solve(gram, targets, ridge * size)
-        centre = balanced_mean(scores)
-        spread = np.sqrt(balanced_mean(np.square(scores - centre))).clip(1e-6)
-        return _Fit(weights / spread, -centre / spread, (scores - centre) / spread)
+    def calibrated(solution: Solution) -> _Fit:
+        centre = balanced_mean(solution.left_out)
+        scores = solution.left_out - centre
+        spread = np.sqrt(balanced_mean(np.square(scores))).clip(1e-6)
+        return _Fit(solution.kernel / spread, -centre / spread, scores / spread)
 
-    fits = {ridge: calibrated(ridge) for ridge in ridges}
+    fits = dict(zip(ridges, map(calibrated, regression.solve(ridges)), strict=True))
     accuracies = {r: float(balanced_mean(f.logits.argmax(1) == labels)) for r, f in fits.items()}
     best = fits[max(ridges, key=accuracies.__getitem__)]
     scale *= min(_SHARPNESSES, key=lambda t: balanced_mean(_cross_entropy(t * best.logits, labels)))
-    parts = [(block.T @ best.weights, mean) for block, mean in _centred_blocks(features)]
-    kernel, mean = map(np.concatenate, zip(*parts, strict=True))
-    model.classifier.set_weights([scale * kernel, scale * (best.bias - mean @ kernel)])
+    solved = [scale * best.kernel, scale * (best.bias - regression.mean @ best.kernel)]
+    place.layer.set_weights(
+        [np.diff(part) for part in solved] if place.layer.units == 1 else solved
+    )
     return accuracies
 
 
+def _classifier(model: keras.Model) -> Place:
+    *_, last = places(model)
+    if not isinstance(last.layer, keras.layers.Dense) or not last.layer.use_bias:
+        raise ValueError(
+            f"`model` must end in a Dense layer with a bias. Received: one with {last.layer} last"
+        )
+    return last
+
+
 def fit_ridge_classifier(
-    model: Recognizer,
+    model: keras.Model,
     x: Any,
     y: Any = None,
     *,
@@ -98,7 +99,7 @@ def fit_ridge_classifier(
     batch_size: int = 32,
     verbose: int = 1,
 ) -> dict[float, float]:
-    """Set a recogniser's classifier by ridge regression on the labels, leaving its stages alone.
+    """Set a model's last layer by ridge regression on the labels, leaving the others alone.
 
     With few images of many classes this beats a softmax classifier. It needs no validation data:
     each image is scored by an exact fit to all the others, and those scores choose the penalty.
@@ -107,8 +108,11 @@ def fit_ridge_classifier(
     equally, however many images they have.
 
     Args:
-        model: The recogniser, changed in place.
-        x: From 2 to 10,000 images, or a finite data set of `(images, labels)` batches.
+        model: A `Recognizer`, or any model that ends in a `Dense` with a unit for each class, or
+            with one unit for two classes. It is changed in place.
+        x: An array of images, a list of images of mixed sizes, or a finite data set of
+            `(images, labels)` or `(images, labels, sample_weights)` batches. Either the images
+            or the classifier's inputs must number at most 10,000.
         y: Their labels, or `None` with a data set.
         ridges: The L2 penalties to try, relative to the mean squared length of the centred
             features.
@@ -116,21 +120,20 @@ def fit_ridge_classifier(
         verbose: Whether to show progress.
 
     Returns:
-        The leave-one-out mean per-class accuracy for each penalty. It flatters stages that
+        The leave-one-out mean per-class accuracy for each penalty. It flatters layers that
         were trained on these labels.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
-        >>> stage = kc.models.Stage(kc.layers.LISTAEncoder(4, 5), kc.layers.AvgPool(4))
-        >>> model = kc.models.Recognizer([stage], 3)
+        >>> model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(3)])
         >>> list(fit_ridge_classifier(model, x, y, ridges=[0.1, 1], verbose=0))
         [0.1, 1.0]
     """
-    if not isinstance(model, Recognizer):
-        raise _checks.invalid("model", model, "a Recognizer")
-    data = LabelledData(x, y, model.num_classes, _checks.integer("batch_size", batch_size), None)
-    ridges = checked_ridges(ridges, data)
-    if not model.built:
-        model.build((None, *data.shape))
+    _checks.integer("batch_size", batch_size)
+    if isinstance(x, list) and y is not None:
+        x, y = ImageList(x, y, batch_size), None
+    place = _classifier(opened(model, image_shape(x)))
+    data = LabelledData(x, y, max(place.layer.units, 2), batch_size, None)
+    ridges = checked_ridges(ridges, data, place.layer)
     with tempfile.TemporaryDirectory() as scratch:
-        return solve_classifier(model, data, ridges, Path(scratch), verbose)
+        return solve_classifier(place, data, ridges, Path(scratch), verbose)

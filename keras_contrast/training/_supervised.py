@@ -1,25 +1,23 @@
-"""The supervised phase of a protocol: fine-tuning, and the classifier by gradient descent."""
+"""The supervised phases of a protocol: fine-tuning, and the classifier."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
+from keras_contrast._types import Config
 from keras_contrast.models import Recognizer
 from keras_contrast.models._labels import label_crossentropy
-from keras_contrast.models._monitoring import FiniteLoss
+from keras_contrast.models._monitoring import with_directions
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import LabelledData
-from keras_contrast.training._phases import (
-    Chain,
-    Forwarder,
-    announce,
-    cosine_adam,
-    remaining_epochs,
-    run_phase,
-)
+from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
+from keras_contrast.training._ridge import solve_classifier
+from keras_contrast.training._structure import Chain, Place, inference, output_shape, parts
 
 
 class Supervision(NamedTuple):
@@ -32,63 +30,119 @@ class Supervision(NamedTuple):
     label_smoothing: float
 
 
+def _forwarded(event: str) -> Any:
+    def forward(self: "_Forwarder", *args: Any, **kwargs: Any) -> None:
+        # On JAX, reading `model` brings the weights of the running step into the layers.
+        fitted = self.model
+        getattr(self.callbacks, event)(*args, **kwargs)
+        fitted.stop_training = self.whole.stop_training
+
+    return forward
+
+
+class _Forwarder(keras.callbacks.Callback):
+    """Shows users' callbacks the whole recogniser, although only a part of it is being fitted."""
+
+    def __init__(self, callbacks: Sequence[keras.callbacks.Callback], model: keras.Model) -> None:
+        super().__init__()
+        self.whole, model.stop_training = model, False
+        self.callbacks = keras.callbacks.CallbackList(with_directions(callbacks), model=model)
+
+    def set_params(self, params: Config) -> None:
+        self.callbacks.set_params(params)
+
+    on_train_begin, on_train_end = map(_forwarded, ("on_train_begin", "on_train_end"))
+    on_epoch_begin, on_epoch_end = map(_forwarded, ("on_epoch_begin", "on_epoch_end"))
+    on_test_begin, on_test_end = map(_forwarded, ("on_test_begin", "on_test_end"))
+    on_train_batch_begin = _forwarded("on_train_batch_begin")
+    on_train_batch_end = _forwarded("on_train_batch_end")
+    on_test_batch_begin = _forwarded("on_test_batch_begin")
+    on_test_batch_end = _forwarded("on_test_batch_end")
+
+
 @contextlib.contextmanager
 def _frozen(layers: Sequence[keras.layers.Layer]) -> Iterator[None]:
-    before = [(part, part.trainable) for layer in layers for part in layer._flatten_layers()]
+    inside = [part for layer in layers for part in (*parts(layer), *layer.weights)]
+    before = [part.trainable for part in inside]
     for layer in layers:
         layer.trainable = False
     try:
         yield
     finally:
-        for part, trainable in before:
+        for part, trainable in zip(inside, before, strict=True):
             part.trainable = trainable
 
 
-def supervise(
-    model: Recognizer,
-    idle: Sequence[keras.layers.Layer],
-    data: LabelledData,
-    validation: LabelledData | None,
-    settings: Supervision,
-    callbacks: Sequence[keras.callbacks.Callback],
-    checkpoints: Checkpoints,
-    verbose: int,
-) -> None:
-    """Train all of `model` but the `idle` layers."""
-    steps, stages = model.steps(), model.stages
-    fixed = next((index for index, stage in enumerate(stages) if stage not in idle), len(stages))
-    bottom = Chain(steps[: steps.index(stages[0]) + fixed] if fixed else [], data.shape)
-    with _frozen(idle), checkpoints.scratch() as scratch:
-        shape = bottom(keras.KerasTensor((None, *data.shape))).shape[1:] if fixed else data.shape
-        penalty = keras.regularizers.L1L2(settings.classifier_l1, settings.classifier_l2)
-        top = Chain(
-            steps[len(bottom.steps) :], shape, None if model.classifier in idle else penalty
-        )
-        batches = -(-int(data.class_counts.sum()) // settings.batch_size) if fixed else data.steps
-        optimizer = cosine_adam(
-            settings.learning_rate,
-            settings.epochs * batches,
-            weight_decay=settings.weight_decay or None,
-        )
-        optimizer.exclude_from_weight_decay([w for w in top.weights if len(w.shape) < 2])
-        loss = functools.partial(label_crossentropy, smoothing=settings.label_smoothing)
-        top.compile(optimizer, loss, metrics=["accuracy"])
-        if not (remaining := remaining_epochs("supervised", top, settings.epochs, checkpoints)):
-            return
-        if fixed:
-            announce("Computing the frozen stages", verbose)
-            data = data.cached(bottom.predict_on_batch, scratch / "train", verbose)
-            validation = validation and validation.cached(
-                bottom.predict_on_batch, scratch / "validation", verbose
+@dataclasses.dataclass
+class Supervisor:
+    model: Recognizer
+    data: LabelledData
+    validation: LabelledData | None
+    checkpoints: Checkpoints
+    verbose: int
+
+    def solve(self, phase: str, ridges: list[float], scale: float = 1.0) -> float:
+        """Solve for the classifier, and return the best of `ridges`."""
+        steps = self.model.steps()
+        whole = Chain(steps, self.data.shape)
+        if not self.checkpoints.restore(phase, whole):
+            announce("Solving for the classifier", self.verbose)
+            with self.checkpoints.scratch() as scratch:
+                place = Place(steps[-1], steps[:-1])
+                scores = solve_classifier(place, self.data, ridges, scratch, self.verbose, scale)
+            ridge = max(ridges, key=scores.__getitem__)
+            logs = {"ridge": ridge, "accuracy": scores[ridge]}
+            if self.validation:
+                hits = [whole.predict_on_batch(x).argmax(1) == y for x, y, _ in self.validation]
+                logs["val_accuracy"] = np.concatenate(hits).mean()
+            self.checkpoints.save(phase, whole, logs)
+        return self.checkpoints.histories()[phase]["ridge"][0]
+
+    def descend(
+        self,
+        idle: Sequence[keras.layers.Layer],
+        settings: Supervision,
+        callbacks: Sequence[keras.callbacks.Callback],
+    ) -> None:
+        """Train all of the model but the `idle` layers by gradient descent."""
+        model, data, validation = self.model, self.data, self.validation
+        steps, stages = model.steps(), model.stages
+        fixed = next((i for i, stage in enumerate(stages) if stage not in idle), len(stages))
+        bottom = steps[: steps.index(stages[0]) + fixed] if fixed else []
+        with _frozen(idle), self.checkpoints.scratch() as scratch:
+            shape = output_shape(bottom, data.shape)[1:]
+            penalty = keras.regularizers.L1L2(settings.classifier_l1, settings.classifier_l2)
+            top = Chain(steps[len(bottom) :], shape, None if model.classifier in idle else penalty)
+            _compile(top, settings, -(-len(data) // settings.batch_size) if fixed else data.steps)
+            epochs = remaining_epochs("supervised", top, settings.epochs, self.checkpoints)
+            if not epochs:
+                return
+            if fixed:
+                announce("Computing the frozen stages", self.verbose)
+                below = inference(bottom, data.shape)
+                data = data.cached(below, scratch / "train", self.verbose)
+                if validation:
+                    validation = validation.cached(below, scratch / "validation", self.verbose)
+            announce("Supervised training", self.verbose)
+            run_phase(
+                "supervised",
+                top,
+                data.feed,
+                epochs,
+                self.checkpoints,
+                [_Forwarder(callbacks, model)] if callbacks else [],
+                validation=validation and validation.feed,
+                watchers=callbacks,
+                verbose=self.verbose,
             )
-        announce("Supervised training", verbose)
-        run_phase(
-            "supervised",
-            top,
-            data.feed,
-            remaining,
-            checkpoints,
-            [FiniteLoss(), Forwarder(callbacks, model)],
-            validation=validation and validation.feed,
-            verbose=verbose,
-        )
+
+
+def _compile(model: Chain, settings: Supervision, batches: int) -> None:
+    optimizer = cosine_adam(
+        settings.learning_rate,
+        settings.epochs * batches,
+        weight_decay=settings.weight_decay or None,
+    )
+    optimizer.exclude_from_weight_decay([w for w in model.weights if len(w.shape) < 2])
+    loss = functools.partial(label_crossentropy, smoothing=settings.label_smoothing)
+    model.compile(optimizer, loss, metrics=["accuracy"])

@@ -63,7 +63,17 @@ def unrolled():
     return model, IMAGES, IMAGES
 
 
+def feature_layers():
+    names = "BoundedResizing RandomShift PatchWhitening LinearEncoder TwoSidedRectifier"
+    names += " GaussianPool PowerNorm PyramidMaxPool InvariantProjection"
+    model = keras.Sequential([keras.Input(SHAPE), *(LAYERS[name]() for name in names.split())])
+    kc.training.pretrain(model, IMAGES, method="kmeans", verbose=0)
+    model.compile("adam", "mse")
+    return model, IMAGES, np.zeros((4, model.output_shape[1]), "float32")
+
+
 MODELS = {
+    "feature_layers": feature_layers,
     "layers": layers,
     "contrastive": lambda: contrastive(
         kc.optimizers.Rprop(), nonlinearity="learned", use_bias=True

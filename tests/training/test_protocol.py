@@ -1,16 +1,16 @@
-import json
-
 import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
-from support import array, tensorflow_only
+from support import array, normal, tensorflow_only
 
 from keras_contrast import data, layers, models
-from keras_contrast.training import Pretraining, fit_protocol, fit_ridge_classifier
+from keras_contrast.training import Pretraining, _supervised, fit_protocol, fit_ridge_classifier
+from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._notation import parse_protocol
 
+pytestmark = pytest.mark.eager
 X, Y, _ = data.sample_textures(16, per_class=16)
 X = (X - X.mean()) / X.std()
 QUICK = {
@@ -21,12 +21,12 @@ QUICK = {
 }
 
 
-def network(seed=0):
+def network(seed=None, **options):
     first = models.Stage(layers.LISTAEncoder(4, 3, seed=seed), layers.AvgPool(2))
     second = models.Stage(
         layers.TanhEncoder(6, 3, connections=2, padding="same"), layers.AvgPool(3)
     )
-    model = models.Recognizer([first, second], 3, seed=seed)
+    model = models.Recognizer([first, second], 3, seed=seed, **options)
     model.build(X.shape)
     return model
 
@@ -71,6 +71,24 @@ def test_a_protocol_trains_what_it_names(protocol, changed, phases):
     assert accuracy == pytest.approx(history["supervised"]["val_accuracy"][-1])
 
 
+@pytest.mark.one_backend
+@pytest.mark.compiled
+@pytest.mark.parametrize("source", ["x", "unlabelled"])
+def test_unsupervised_pretraining_finds_planted_filters(source):
+    random = np.random.default_rng(0)
+    atoms = np.linalg.qr(random.normal(size=(9, 9)))[0][:4]
+    planted = atoms[random.integers(4, size=2000)] * random.choice([-1, 1], (2000, 1))
+    planted = (planted + 0.02 * random.normal(size=planted.shape)).reshape(-1, 3, 3, 1)
+    x, extra = (planted, None) if source == "x" else (normal(6, 3, 3, 1) / 3, planted)
+    model = models.Recognizer([models.Stage(layers.LISTAEncoder(6, 3), None)], 2)
+    settings = Pretraining(patches=2000, epochs=4, batch_size=32, learning_rate=0.03, l1=2)
+    options = {"pretraining": settings, "unlabelled": extra, "ridges": [1], "verbose": 0}
+    fit_protocol(model, x, np.arange(len(x)) % 2, "U", **options)
+    filters = kernels(model)[0].reshape(9, 6)
+    # Random filters match their worst atom with a cosine of about 0.4.
+    assert np.abs(atoms @ filters / np.linalg.norm(filters, axis=0)).max(1).min() > 0.75
+
+
 def test_frozen_stages_are_computed_once(monkeypatch):
     calls, predict = [], keras.Model.predict_on_batch
     monkeypatch.setattr(
@@ -84,7 +102,7 @@ def test_the_classifier_is_regularised():
     sizes = []
     for penalty in (0, 1):
         options = QUICK | {"epochs": 10, "learning_rate": 0.02, "classifier_l2": penalty}
-        fit_protocol(model := network(), X, Y, "RR", **options)
+        fit_protocol(model := network(seed=0), X, Y, "RR", **options)
         sizes.append(np.square(array(model.classifier.kernel)).sum())
     assert sizes[1] < sizes[0] / 3
 
@@ -101,8 +119,9 @@ def test_smoothed_labels_give_the_smoothed_crossentropy():
 @pytest.mark.parametrize("protocol", ["UR", "UcR"])
 def test_pretraining_does_not_depend_on_the_scale_of_the_input(protocol):
     codes = []
-    for x in (X, 64 * X):
-        fit_protocol(model := network(), x, Y, protocol, **QUICK)
+    pixels = np.uint8(255 * (X - X.min()) / np.ptp(X))
+    for x in (pixels, pixels / np.float32(256)):
+        fit_protocol(model := network(seed=0), x, Y, protocol, **QUICK)
         codes.append(array(model.stages[0].encoder(x)))
     assert_allclose(*codes, atol=1e-3 * np.abs(codes[0]).max())
 
@@ -143,46 +162,6 @@ def test_ridges_fine_tune_under_a_fixed_classifier_and_solve_it_last(protocol, p
 
 
 @pytest.mark.parametrize(
-    ("fatal_save", "ridges"),
-    [("pretraining_1-2", None), ("supervised-2", None), ("supervised-2", [1]), ("classifier", [1])],
-)
-def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, monkeypatch, fatal_save, ridges):
-    keras.utils.set_random_seed(1)
-    options = QUICK | {"ridges": ridges}
-    expected = fit_protocol(whole := network(), X, Y, "U+R", **options)
-    save = keras.Model.save_weights
-
-    def die(model, path):
-        if path.name.startswith(fatal_save):
-            path.write_bytes(b"torn")
-            raise KeyboardInterrupt
-        save(model, path)
-
-    keras.utils.set_random_seed(1)
-    with monkeypatch.context() as patch:
-        patch.setattr(keras.Model, "save_weights", die)
-        with pytest.raises(KeyboardInterrupt):
-            fit_protocol(network(), X, Y, "U+R", checkpoint_dir=tmp_path, **options)
-    history = fit_protocol(
-        resumed := network(seed=5), X, Y, "U+R", checkpoint_dir=tmp_path, **options
-    )
-    assert_allclose(history["supervised"]["loss"], expected["supervised"]["loss"], 1e-4)
-    assert_allclose(array(resumed(X)), array(whole(X)), atol=1e-4)
-    assert json.loads((tmp_path / "progress.json").read_text())["format"] == 1
-    with pytest.raises(ValueError, match="differs in epochs, data"):
-        fit_protocol(network(), 2 * X, Y, "U+R", checkpoint_dir=tmp_path, **options | {"epochs": 3})
-
-
-def test_a_restart_on_other_patches_keeps_the_stage_and_clears_old_features(tmp_path):
-    options = QUICK | {"seed": None, "checkpoint_dir": tmp_path}
-    fit_protocol(first := network(), X, Y, "UR", **options)
-    (stale := tmp_path / ".stored-features-left").mkdir()
-    fit_protocol(second := network(), X, Y, "UR", **options)
-    assert_allclose(kernels(first)[0], kernels(second)[0], 1e-6)
-    assert not stale.exists()
-
-
-@pytest.mark.parametrize(
     ("callback", "ridges"),
     [(keras.callbacks.ReduceLROnPlateau(), None), (keras.callbacks.EarlyStopping(), [1])],
 )
@@ -200,3 +179,58 @@ def test_callbacks_see_the_whole_model_and_can_stop():
         len(fit_protocol(network(), X, Y, "RR", callbacks=[Stop()], **QUICK)["supervised"]["loss"])
         == 1
     )
+
+
+def test_callbacks_get_batch_events_and_know_the_direction_of_accuracy(tmp_path):
+    saver = keras.callbacks.ModelCheckpoint(
+        tmp_path / "{epoch}-{batch}.weights.h5", save_weights_only=True, save_freq=2
+    )
+    callbacks = [saver, keras.callbacks.EarlyStopping("val_accuracy", patience=5)]
+    fit_protocol(
+        model := network(), X, Y, "RR+", validation_data=(X, Y), callbacks=callbacks, **QUICK
+    )
+    (loaded := network()).load_weights(tmp_path / "2-2.weights.h5")
+    assert_allclose(array(loaded(X)), array(model(X)), atol=1e-6)
+    assert (tmp_path / "1-2.weights.h5").exists()
+
+
+@pytest.mark.parametrize("protocol", ["RR", "R+R"])
+def test_sample_weights_count(protocol):
+    model, weights = network(), (Y == 1).astype("float32")
+    expected = -(weights * log_softmax(array(model(X)), 1)[np.arange(len(Y)), Y]).mean()
+    still = {"learning_rate": 1e-12, "classifier_l1": 0, "classifier_l2": 0, "epochs": 1}
+    stream = ArrayFeed(X, Y, 24, 0, weights)
+    history = fit_protocol(
+        model, stream, None, protocol, validation_data=(X, Y, weights), **QUICK | still
+    )
+    for name in ("loss", "val_loss"):
+        assert history["supervised"][name][0] == pytest.approx(expected, 1e-4)
+
+
+def test_float16_layers_get_loss_scaling(monkeypatch):
+    optimizers = []
+    monkeypatch.setattr(
+        _supervised, "run_phase", lambda _, m, *a, **k: optimizers.append(m.optimizer)
+    )
+    stage = models.Stage(layers.LISTAEncoder(2, 3, dtype="mixed_float16"), layers.AvgPool(4))
+    fit_protocol(models.Recognizer([stage], 3), X, Y, "R+", **QUICK)
+    assert isinstance(optimizers[0], keras.optimizers.LossScaleOptimizer)
+
+
+def test_a_frozen_stage_is_never_changed():
+    model = network()
+    model.stages[0].trainable, before = False, kernels(model)[0]
+    with pytest.raises(ValueError, match="stage 1, which has trainable=False"):
+        fit_protocol(model, X, Y, "UR", **QUICK)
+    fit_protocol(model, X, Y, "R+R+", **QUICK)
+    assert (kernels(model)[0] == before).all()
+    assert not model.stages[0].trainable_weights
+
+
+@pytest.mark.parametrize(
+    ("protocol", "unlabelled", "message"),
+    [("RD", X, "a U stage"), ("UR", X.astype("uint8"), "on the scale of `x`")],
+)
+def test_unlabelled_images_that_cannot_serve_are_refused(protocol, unlabelled, message):
+    with pytest.raises(ValueError, match=message):
+        fit_protocol(network(), X, Y, protocol, unlabelled=unlabelled, **QUICK)

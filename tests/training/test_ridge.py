@@ -1,11 +1,13 @@
+import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support import array, tensorflow_only
 
 from keras_contrast import data, layers, models
-from keras_contrast.training import _ridge, fit_ridge_classifier
+from keras_contrast.training import _regression, _ridge, fit_ridge_classifier
 
+pytestmark = pytest.mark.eager
 X, Y, _ = data.sample_textures(12, per_class=7)
 X = (X - X.mean()) / X.std()
 
@@ -23,7 +25,7 @@ def primal_ridge(features, targets, penalty):
 
 
 def test_matches_refitting_without_each_image(monkeypatch):
-    monkeypatch.setattr(_ridge, "_FEATURES_AT_ONCE", 7)
+    monkeypatch.setattr(_regression, "_LINES_AT_ONCE", 7)
     model, x, y = network(), X[2:], Y[2:]
     accuracies = fit_ridge_classifier(model, x, y, ridges=[100, 0.05, 2], batch_size=8, verbose=0)
 
@@ -83,13 +85,73 @@ def test_a_stream_gives_the_same_classifier():
         ({"ridges": 0.3}, "ridges"),
         ({"ridges": [0]}, "ridges"),
         ({"x": X[:1], "y": Y[:1]}, r"len\(x\)=1"),
-        ({"x": np.zeros((10_001, 1, 1, 1)), "y": np.zeros(10_001, int)}, "2 to 10000"),
+        ({"x": np.repeat(X, 2, 0), "y": np.repeat(Y, 2)}, "2 to 21 for a ridge on 24 features"),
+        ({"y": Y - 1}, "the label -1"),
         ({"x": X * np.nan}, "finite"),
     ],
 )
-def test_bad_input_leaves_the_classifier_alone(arguments, message):
+def test_bad_input_leaves_the_classifier_alone(arguments, message, monkeypatch):
+    monkeypatch.setattr(_ridge, "_LARGEST_SIDE", 21)
     model = network()
     before = array(model(X))
     with pytest.raises(ValueError, match=message):
         fit_ridge_classifier(model, **{"x": X, "y": Y, "verbose": 0} | arguments)
     assert_allclose(array(model(X)), before)
+
+
+@pytest.mark.one_backend
+@pytest.mark.parametrize("width", [5, 30])
+def test_weighted_regression_matches_scikit_learn(width, monkeypatch):
+    from sklearn.linear_model import Ridge
+
+    monkeypatch.setattr(_regression, "_LINES_AT_ONCE", 7)
+    random = np.random.default_rng(0)
+    x, y = 3 + random.normal(size=(12, width)), random.normal(size=(12, 2))
+    weights = np.array([0.5, 1.5] * 5 + [1, 0])
+    regression = _regression.Regression(x.astype("float32"), y, weights)
+    (solution,) = regression.solve([0.3])
+    penalty = 0.3 * np.average(np.square(x - regression.mean).sum(1), weights=weights)
+    assert_allclose(solution.kernel.T, Ridge(penalty).fit(x, y, weights).coef_, atol=1e-5)
+    for row in range(11):
+        others = Ridge(penalty).fit(x, y, weights * (np.arange(12) != row))
+        expected = others.predict(x[[row]])[0] - np.average(y, 0, weights)
+        assert_allclose(solution.left_out[row], expected, atol=1e-5)
+
+
+def test_any_model_that_ends_in_a_dense_gets_the_same_classifier():
+    body = keras.Sequential([layers.LISTAEncoder(6, 3), layers.PyramidMaxPool((2,))])
+    inputs = keras.Input((None, None, 1))
+
+    class Subclassed(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head, self.body = keras.layers.Dense(3), body
+
+        def call(self, x):
+            return self.head(self.body(x))
+
+    kinds = [
+        keras.Sequential([body, keras.layers.Dense(3)]),
+        keras.Model(inputs, keras.Sequential([keras.layers.Dense(3)])(body(inputs))),
+        Subclassed(),
+    ]
+    mixed = [image[: 9 + index % 4 // 2] for index, image in enumerate(X)]
+    features = np.concatenate([array(body(image[None])) for image in mixed])
+    fit_ridge_classifier(plain := keras.Sequential([keras.layers.Dense(3)]), features, Y, verbose=0)
+    for model in kinds:
+        fit_ridge_classifier(model, mixed, Y, verbose=0)
+        assert_allclose(array(model(X)), array(plain(body(X))), atol=1e-3)
+
+
+def test_one_unit_stands_for_two_classes():
+    x, heads = X.reshape(len(X), -1), [keras.Sequential([keras.layers.Dense(n)]) for n in (1, 2)]
+    for head in heads:
+        fit_ridge_classifier(head, x, Y == 1, verbose=0)
+    assert_allclose(array(heads[0](x)), np.diff(array(heads[1](x))), atol=1e-4)
+    assert ((array(heads[0](x))[:, 0] > 0) == (Y == 1)).mean() > 0.9
+
+
+def test_a_model_that_ends_otherwise_is_refused():
+    model = keras.Sequential([keras.layers.Dense(3), keras.layers.Flatten()])
+    with pytest.raises(ValueError, match="must end in a Dense"):
+        fit_ridge_classifier(model, X, Y)

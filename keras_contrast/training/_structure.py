@@ -1,0 +1,126 @@
+"""What lies below each layer of a model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_contrast import _batches, _checks
+from keras_contrast._types import Array, Shape, Tensor
+from keras_contrast.models import Recognizer, Stage
+from keras_contrast.models._bases import CompiledModel
+from keras_contrast.models.stage import build_in_turn
+
+Layer = keras.layers.Layer
+
+
+class Chain(CompiledModel):
+    """Some of a model's layers in turn, optionally with a penalty on the last one's kernel."""
+
+    def __init__(self, steps: Sequence[Layer], shape: Shape, penalty: Any = None) -> None:
+        # Keras scales the loss only for a model whose own policy is that of float16.
+        halved = any(part.compute_dtype == "float16" for step in steps for part in parts(step))
+        super().__init__(
+            name="recognizer", autocast=False, dtype="mixed_float16" if halved else "float32"
+        )
+        self.steps, self.penalty = list(steps), penalty
+        self.build((None, *shape))
+
+    def build(self, input_shape: Shape) -> None:
+        build_in_turn(self.steps, input_shape, "float32")
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        for step in self.steps:
+            inputs = step(inputs, training=training)
+        if self.penalty is not None:
+            self.add_loss(self.penalty(self.steps[-1].kernel))
+        return inputs
+
+
+def parts(layer: Layer) -> list[Layer]:
+    """`layer` and every layer inside it."""
+    return list(layer._flatten_layers())
+
+
+def inference(steps: Sequence[Layer], shape: Shape) -> Callable[[Array], Array]:
+    """A function that runs `steps` on a batch of images of `shape`."""
+    if not steps:
+        return lambda images: np.asarray(images, "float32")
+    chain = Chain(steps, shape)
+    # Compiling for every size of image would take longer than it saves.
+    run = (lambda x: chain(x, training=False)) if None in shape else chain.predict_on_batch
+    return lambda images: _batches.to_numpy(run(np.asarray(images, "float32"))).astype(
+        "float32", copy=False
+    )
+
+
+class Place(NamedTuple):
+    """A layer, and the layers that turn the model's input into its own."""
+
+    layer: Layer
+    below: list[Layer]
+
+
+def _graph_places(model: keras.Model) -> list[Place]:
+    if len(model.inputs) != 1 or len(model.outputs) != 1:
+        raise _checks.invalid("model", model, "one with a single input and a single output")
+    # A layer's own `input` may belong to another model that shares it, so the graph is redrawn.
+    inputs, calls = keras.Input(batch_shape=model.inputs[0].shape), []
+
+    def record(operation: Any, *args: Any, **kwargs: Any) -> Any:
+        calls.append((operation, keras.tree.flatten([args, kwargs])[0]))
+        return operation(*args, **kwargs)
+
+    given = keras.tree.map_structure(lambda _: inputs, model.input)
+    keras.models.clone_model(model, given, lambda layer: layer, record)
+    return [
+        Place(operation, [keras.Model(inputs, x)] if _is_computed(x, inputs) else [])
+        for operation, x in calls
+    ]
+
+
+def _is_computed(x: Any, inputs: Tensor) -> bool:
+    return isinstance(x, keras.KerasTensor) and x is not inputs
+
+
+def places(model: Layer) -> Iterator[Place]:
+    """The layers of `model` in the order in which they run, with its containers opened."""
+    if isinstance(model, keras.Function):
+        inner = _graph_places(model)
+    elif isinstance(model, keras.Sequential | Recognizer | Stage):
+        steps = model.layers if isinstance(model, keras.Sequential) else model.steps()
+        inner = [Place(step, steps[:index]) for index, step in enumerate(steps)]
+    else:
+        yield Place(model, [])
+        return
+    for container, outside in inner:
+        for layer, inside in places(container):
+            yield Place(layer, outside + inside)
+
+
+def opened(model: Any, shape: Shape) -> keras.Model:
+    """`model`, built for images of `shape` if need be, in a form that `places` can look into."""
+    if not isinstance(model, keras.Model):
+        raise _checks.invalid("model", model, "a Keras model")
+    if not model.built:
+        model(keras.Input(shape))
+    if isinstance(model, keras.Sequential | keras.Function | Recognizer):
+        return model
+    inputs = keras.Input(shape)
+    return keras.Model(inputs, model.call(inputs))
+
+
+def output_shape(steps: Sequence[Layer], shape: Shape) -> Shape:
+    """The shape of what `steps` make of a batch of images of `shape`."""
+    return build_in_turn(steps, (None, *shape), "float32")
+
+
+def expected_shape(model: Any) -> Shape:
+    """The shape of an image that `model` was built for, or `()`."""
+    if not (isinstance(model, keras.Model) and model.built):
+        return ()
+    shape = getattr(model, "input_shape", None) or (model.get_build_config() or {}).get(
+        "input_shape"
+    )
+    return tuple(shape[1:]) if shape and not isinstance(shape[0], tuple) else ()
