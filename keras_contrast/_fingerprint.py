@@ -18,7 +18,6 @@ import os
 import sys
 import types
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -112,7 +111,7 @@ def _array(array: Any) -> str:
 
 def _in_any_order(rows: Any) -> int:
     """A checksum that shuffling leaves alone."""
-    return sum(zlib.crc32(_array(np.asarray(row)).encode()) for row in rows)
+    return sum(int(digest(describe(row))[:12], 16) for row in rows)
 
 
 def _is_from_a_library(definition: Any) -> bool:
@@ -125,8 +124,8 @@ def _is_from_a_library(definition: Any) -> bool:
 
 def constructor_arguments(value: Any) -> Config:
     """Those that `value` keeps as attributes of the same name."""
-    names = inspect.signature(type(value).__init__).parameters
-    return {name: vars(value)[name] for name in names if name in vars(value)}
+    names, kept = inspect.signature(type(value).__init__).parameters, getattr(value, "__dict__", {})
+    return {name: kept[name] for name in names if name in kept}
 
 
 def _uses(code: types.CodeType) -> Iterator[tuple[str, str | None, bool]]:
@@ -239,8 +238,9 @@ class _Describer:
     def _function(self, function: Any) -> Any:
         if inspect.ismethod(function):
             return self.describe([function.__func__, function.__self__])
+        function = inspect.unwrap(function)
         if not inspect.isfunction(function) or _is_from_a_library(function):
-            return function.__name__
+            return getattr(function, "__name__", type(function).__name__)
         defaults = [function.__defaults__, function.__kwdefaults__]
         return self.describe(
             {"code": function.__code__, "defaults": defaults, "reads": _surroundings(function)}
@@ -268,7 +268,7 @@ class _Describer:
         is_namespace = isinstance(value, argparse.Namespace | types.SimpleNamespace)
         if is_namespace or not _is_from_a_library(type(value)):
             return dict(getattr(value, "__dict__", {}))
-        return {"name": getattr(value, "__name__", None)}
+        return {"name": getattr(value, "__name__", None), **constructor_arguments(value)}
 
     def _config(self, value: Any) -> Config:
         try:

@@ -7,6 +7,7 @@ import tracemalloc
 import keras
 import numpy as np
 import pytest
+from support import BACKEND
 
 import keras_contrast as kc
 from keras_contrast._fingerprint import describe, refuse_changed, steering
@@ -56,6 +57,21 @@ class Subclassed(keras.Model):
         return self.dense(x)
 
 
+class Pairs(keras.utils.PyDataset):
+    def __init__(self, images):
+        super().__init__()
+        self.pairs = [(image, 0) for image in images]
+
+
+def loader(x):
+    if BACKEND != "torch":
+        pytest.skip("importing PyTorch is slow")
+    from torch import from_numpy
+    from torch.utils import data
+
+    return data.DataLoader(data.TensorDataset(from_numpy(x)), batch_size=4, shuffle=True)
+
+
 class Feed(keras.utils.PyDataset):
     def __init__(self, images):
         super().__init__()
@@ -63,7 +79,10 @@ class Feed(keras.utils.PyDataset):
 
 
 def pipeline(x, scale=1.0):
-    tf = pytest.importorskip("tensorflow")
+    if BACKEND != "tensorflow":
+        pytest.skip("one backend suffices")
+    import tensorflow as tf
+
     return tf.data.Dataset.from_tensor_slices(x).shuffle(9).batch(4).map(lambda b: b * scale)
 
 
@@ -99,6 +118,8 @@ KINDS = {
     "flag": (lambda ridge: reading(ridge=ridge, unread=np.random.default_rng().random()), 1.0, 2.0),
     "partial": (lambda row: functools.partial(changed, row=row), 1, 2),
     "PyDataset": (Feed, X, changed(X)),
+    "PyDataset of pairs": (Pairs, X, changed(X)),
+    "DataLoader": (loader, X, changed(X)),
     "tf.data": (pipeline, X, changed(X)),
     "tf.data's map": (lambda scale: pipeline(X, scale), 1.0, 2.0),
 }
@@ -127,11 +148,21 @@ def test_which_weights_count():
 
 
 def test_what_a_run_leaves_behind_is_no_change():
-    log, model = [], recognizer(keras.layers.BatchNormalization())
+    log, calls = [], 0
+
+    def score(value):
+        nonlocal calls
+        calls += 1
+        log.append(value)
+        return len(log)
+
+    model = recognizer(keras.layers.BatchNormalization())
+    lazy = keras.Sequential([keras.layers.Dense(1)])
     stopping = keras.callbacks.EarlyStopping("loss", min_delta=0.1)
-    settings = [model, stopping, lambda value: log.append(value)]
+    settings = [model, stopping, score, lazy]
     before = describe(settings)
-    log.append(1)
+    score(1)
+    lazy(X)
     model.compile("sgd", "sparse_categorical_crossentropy", run_eagerly=True, jit_compile=False)
     model.fit(np.ones((2, 4, 4, 1)), np.arange(2), callbacks=[stopping], verbose=0)
     assert describe(settings) == before

@@ -95,6 +95,7 @@ def test_the_default_range_spans_decades_and_includes_zero():
 
 @pytest.mark.parametrize("classes", [None, 2])
 @pytest.mark.filterwarnings("ignore:.* every code at zero")
+@pytest.mark.one_backend
 def test_dpsd_names_its_objective(classes, tmp_path):
     def build(l1, discriminative_weight):
         encoder = layers.LISTAEncoder(6, seed=0)
@@ -173,6 +174,7 @@ def test_a_larger_budget_fills_the_gaps_of_a_smaller_one(tmp_path, untrained):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.one_backend
 def test_any_plan_is_distinct_and_covers_what_its_budget_can(seed):
     random, space = np.random.default_rng(seed), keras_tuner.HyperParameters()
     sizes, budget = random.integers(1, 6, 2), int(random.integers(5, 20))
@@ -275,6 +277,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
+@pytest.mark.one_backend
 def test_each_kind_of_change_is_refused_and_loses_nothing(name, tmp_path, untrained):
     def attempt(build=contrastive, score=None, **options):
         hypermodel = tuning.ContrastiveNoiseHyperModel(build, [1, 2], score=score)
@@ -306,6 +309,8 @@ def test_a_search_of_the_first_release_goes_on(name, tmp_path):
     directory = shutil.copytree(searches.FOLDER / name, tmp_path / name)
     with pytest.raises(ValueError, match="differs in model"):
         searches.run(name, directory, max_trials=2, units=3)
+    with pytest.raises(ValueError, match="differs in objective"):
+        searches.run(name, directory, max_trials=2, objective="val_loss")
     first = (directory / "trials" / "trial_0" / "trial.json").read_bytes()
     tuner = searches.run(name, directory, max_trials=2)
     assert tried(tuner, name) == [1, 2]
@@ -378,6 +383,7 @@ def test_failed_trials_are_named_and_then_retried(cause, tuner, tmp_path, monkey
         (tuning.DPSDHyperModel, dpsd, "l1"),
     ],
 )
+@pytest.mark.one_backend
 def test_the_best_model_is_the_one_with_the_highest_score(kind, build, name, tmp_path):
     def score(model):
         return keras.ops.sum(model(X))
@@ -418,6 +424,7 @@ class OwnLoop(Stock):
         return abs(float(model(x)[0, 0]) + hp.Choice("shift", [0.0, 0.5]) - self.target)
 
 
+@pytest.mark.one_backend
 def test_a_users_own_hypermodel(tmp_path):
     options = {"y": np.ones(64), "validation_data": (X, np.ones(64))}
     tuner = run(tmp_path / "loss", Stock(), **options)
@@ -433,6 +440,7 @@ def test_a_users_own_hypermodel(tmp_path):
         run(tmp_path, contrastive)
 
 
+@pytest.mark.one_backend
 def test_a_hypermodel_with_its_own_training_loop(tmp_path):
     tuner = run(tmp_path, OwnLoop(2.5))
     assert tuner.get_best_hyperparameters()[0].values == {"bias": 2, "shift": 0.5}

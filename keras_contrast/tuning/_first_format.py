@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import keras_tuner
 import numpy as np
+from keras_tuner.src.engine.objective import create_objective
 
 from keras_contrast import _batches
 from keras_contrast._types import Config
@@ -55,10 +56,11 @@ def settings(
 ) -> Config:
     leaves = _numbers(model.get_config(), type(model).__module__.startswith("keras_contrast."))
     leaves += _numbers(model.optimizer.get_config()) if model.compiled else []
+    usual = create_objective(getattr(hypermodel, "objective", None)).name
     return {
         **{k: _argument(v) for k, v in arguments.items() if k not in ("verbose", "callbacks")},
         "ranges": str(getattr(hypermodel, "ranges", None)),
         "model": hashlib.sha256(repr([leaf for leaf in leaves if leaf]).encode()).hexdigest(),
-        # No search of that time had a score function.
-        "score": objective.name == "score" or None,
+        # Those searches could have only their hypermodel's own objective, and no `score`.
+        "objective": None if objective.name == usual != "score" else objective.name,
     }

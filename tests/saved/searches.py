@@ -39,8 +39,8 @@ HYPERMODELS = {
 }
 
 
-def run(name, directory, max_trials, units=2):
+def run(name, directory, max_trials, units=2, **more):
     kind, build, data = HYPERMODELS[name]
     hypermodel = kind(lambda value: build(units, value), [1, 2])
-    options = {"epochs": 1, "validation_data": data, "verbose": 0}
+    options = {"epochs": 1, "validation_data": data, "verbose": 0, **more}
     return tuning.search(hypermodel, *data, directory=directory, max_trials=max_trials, **options)
