@@ -5,6 +5,7 @@ import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -60,6 +61,10 @@ def search_parser(description: str | None, epochs: int, data: str) -> argparse.A
         "--tuner", choices=["grid", "random", "bayesian", "hyperband"], default="grid"
     )
     options.add_argument("--trials", type=positive, default=5)
+    options.add_argument("--size", type=positive, default=32, help="side of the labelled images")
+    options.add_argument(
+        "--per-class", type=positive, default=50, help="the most labels for each class"
+    )
     return options
 
 
@@ -114,3 +119,23 @@ def labelled(source: str | None, size: int) -> tuple[Labelled, Labelled, int]:
     order = np.random.default_rng(0).permutation(len(x))
     held_out, train = np.split(order, [max(1, len(x) // 5)])
     return (x[train], y[train]), (x[held_out], y[held_out]), len(names)
+
+
+def few(train: Labelled, per_class: int) -> Labelled:
+    x, y = train
+    rows = np.concatenate([np.flatnonzero(y == label)[:per_class] for label in np.unique(y)])
+    return x[rows], y[rows]
+
+
+def report_search(tuner: Any, name: str, symbol: str, measure: str, output: Path) -> None:
+    """Print and draw the score of each value of `name`, and save the best model."""
+    values, scores = kc.tuning.trial_scores(tuner, name)
+    best = tuner.get_best_hyperparameters()[0][name]
+    for value, score in zip(values, scores, strict=True):
+        print(f"{symbol}={value:g}: {score:.1%}")
+    print(f"Best {symbol}: {best}")
+    tuner.get_best_models()[0].save(output / "model.keras")
+    figure = kc.plots.search_curve(
+        values, scores, xlabel=symbol, ylabel=measure, best=best, log=True
+    )
+    figure.savefig(output / "search.png")

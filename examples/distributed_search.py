@@ -14,10 +14,15 @@ import keras_contrast as kc
 
 
 def work(args: argparse.Namespace) -> None:
-    patches, build = tune_u0.problem(args)
+    patches, build = tune_u0.problem(args, common.photographs(args.data))
     hypermodel = kc.tuning.ContrastiveNoiseHyperModel(build)
     tuner = keras_tuner.RandomSearch(
-        hypermodel, hypermodel.objective, args.trials, directory=args.output, project_name="trials"
+        hypermodel,
+        hypermodel.objective,
+        args.trials,
+        seed=args.seed + 1,  # keras-tuner takes 0 for no seed.
+        directory=args.output,
+        project_name="trials",
     )
     # On the chief this serves trials until the workers have finished them.
     tuner.search(patches, epochs=args.epochs, batch_size=1000, validation_split=0.2, verbose=2)
@@ -25,6 +30,8 @@ def work(args: argparse.Namespace) -> None:
         values, errors = kc.tuning.trial_scores(tuner, "u0")
         if not len(values):
             raise RuntimeError("Every trial of the search failed.")
+        print(f"{len(values)} of {len(tuner.oracle.trials)} trials succeeded.")
+        print(f"They span u0 from {values[0]:.3g} to {values[-1]:.3g}, of 1 to 16.")
         (args.output / "errors.json").write_text(json.dumps(dict(zip(values, errors, strict=True))))
         figure = kc.plots.search_curve(values, errors, xlabel="u0", ylabel="Validation error")
         figure.savefig(args.output / "search.png")

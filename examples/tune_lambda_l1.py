@@ -1,14 +1,21 @@
-"""Search for the weight of the sparse-state penalty, λ_L1."""
+"""Search for the weight of the sparse-state penalty, λ_L1.
+
+Each trial trains a recogniser on a few labels. Its classifier is then solved for exactly, so
+that the score, the accuracy on held-out images, measures the features.
+"""
 
 import argparse
 
 import common
+import numpy as np
 
 import keras_contrast as kc
 
 
 def main(args: argparse.Namespace) -> None:
     train, validation, classes = common.labelled(args.data, args.size)
+    if not args.all_labels:
+        train = common.few(train, args.per_class)
 
     def build(lambda_l1: float) -> kc.models.Recognizer:
         stage = kc.models.Stage(
@@ -20,27 +27,29 @@ def main(args: argparse.Namespace) -> None:
         first = kc.layers.LocalContrastNorm()
         return kc.models.Recognizer([stage], classes, preprocessing=first, seed=args.seed)
 
+    def accuracy(model: kc.models.Recognizer) -> float:
+        kc.training.fit_ridge_classifier(model, *train, verbose=0)
+        return np.mean(model.predict(validation[0], verbose=0).argmax(1) == validation[1])
+
+    score = None if args.all_labels else accuracy
     tuner = kc.tuning.search(
-        kc.tuning.RecognizerHyperModel(build, lambda_l1=[0, 0.01, 0.1, 1, 10]),
+        kc.tuning.RecognizerHyperModel(build, lambda_l1=[0, 0.01, 0.1, 1, 10], score=score),
         *train,
         directory=args.output,
         overwrite=args.overwrite,
         tuner=args.tuner,
         max_trials=args.trials,
         epochs=args.epochs,
-        validation_data=validation,
+        validation_data=validation if args.all_labels else None,
     )
-    best = tuner.get_best_hyperparameters()[0]["lambda_l1"]
-    print(f"Best λ_L1: {best}")
-    tuner.get_best_models()[0].save(args.output / "model.keras")
-    trials = kc.tuning.trial_scores(tuner, "lambda_l1")
-    figure = kc.plots.search_curve(
-        *trials, xlabel="λ_L1", ylabel="Validation accuracy", best=best, log=True
-    )
-    figure.savefig(args.output / "search.png")
+    common.report_search(tuner, "lambda_l1", "λ_L1", "Validation accuracy", args.output)
 
 
 if __name__ == "__main__":
     parser = common.search_parser(__doc__, epochs=10, data="crops of three textures")
-    parser.add_argument("--size", type=common.positive, default=32, help="side of the images")
+    parser.add_argument(
+        "--all-labels",
+        action="store_true",
+        help="train on every label, and score the best epoch's own classifier",
+    )
     common.run(main, parser)

@@ -1,7 +1,11 @@
-"""Search for the width of the symmetric logistic's flat zone, u0."""
+"""Search for the width of the symmetric logistic's flat zone, u0.
+
+Each trial learns features without labels, and is scored by the accuracy of a linear classifier
+that is fitted to them from a few labels.
+"""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import common
 import keras
@@ -9,9 +13,12 @@ import numpy as np
 
 import keras_contrast as kc
 
+U0 = [1, 2, 4, 8, 16]
+Problem = tuple[np.ndarray, Callable[[float], keras.Model]]
 
-def problem(args: argparse.Namespace) -> tuple[np.ndarray, Callable[[float], keras.Model]]:
-    patches = kc.data.extract_patches(common.photographs(args.data), 14, args.patches, args.seed)
+
+def problem(args: argparse.Namespace, images: Sequence[np.ndarray], side: int = 14) -> Problem:
+    patches = kc.data.extract_patches(images, side, args.patches, args.seed)
     whitening = kc.layers.Whitening(49, remove_dc=True)
     whitening.adapt(patches)
 
@@ -22,10 +29,34 @@ def problem(args: argparse.Namespace) -> tuple[np.ndarray, Callable[[float], ker
     return patches, build
 
 
+def few_label_score(
+    few: common.Labelled, held_out: common.Labelled, classes: int
+) -> Callable[[kc.models.ContrastiveNoise], float]:
+    def score(model: kc.models.ContrastiveNoise) -> float:
+        features = [model.as_layer(strides=2), kc.layers.PyramidAvgPool((3, 1))]
+        classifier = keras.Sequential([*features, keras.layers.Dense(classes)])
+        kc.training.fit_ridge_classifier(classifier, *few, verbose=0)
+        return np.mean(classifier.predict(held_out[0], verbose=0).argmax(1) == held_out[1])
+
+    return score
+
+
 def main(args: argparse.Namespace) -> None:
-    patches, build = problem(args)
+    if not args.error_rate:
+        try:
+            train, held_out, classes = common.labelled(args.data, args.size)
+        except ValueError as error:
+            print(f"Scoring by the error rate, for want of labels: {error}")
+            args.error_rate = True
+    if args.error_rate:
+        patches, build = problem(args, common.photographs(args.data))
+        score, options = None, {"validation_split": 0.2}
+    else:
+        patches, build = problem(args, train[0], side=8)
+        score, options = few_label_score(common.few(train, args.per_class), held_out, classes), {}
+
     tuner = kc.tuning.search(
-        kc.tuning.ContrastiveNoiseHyperModel(build, u0=[1, 2, 4, 8, 16]),
+        kc.tuning.ContrastiveNoiseHyperModel(build, U0, score=score),
         patches,
         directory=args.output,
         overwrite=args.overwrite,
@@ -33,17 +64,18 @@ def main(args: argparse.Namespace) -> None:
         max_trials=args.trials,
         epochs=args.epochs,
         batch_size=1000,
-        validation_split=0.2,
+        **options,
     )
-    best = tuner.get_best_hyperparameters()[0]["u0"]
-    print(f"Best u0: {best}")
-    tuner.get_best_models()[0].save(args.output / "model.keras")
-    trials = kc.tuning.trial_scores(tuner, "u0")
-    figure = kc.plots.search_curve(*trials, xlabel="u0", ylabel="Validation error", best=best)
-    figure.savefig(args.output / "search.png")
+    measure = "Validation error" if args.error_rate else "Validation accuracy"
+    common.report_search(tuner, "u0", "u0", measure, args.output)
 
 
 if __name__ == "__main__":
-    parser = common.search_parser(__doc__, epochs=15, data="scikit-image's photographs")
+    parser = common.search_parser(__doc__, epochs=15, data="crops of three textures")
     parser.add_argument("--patches", type=common.positive, default=60_000)
+    parser.add_argument(
+        "--error-rate",
+        action="store_true",
+        help="score by the errors in telling patches from noise, which needs no labels",
+    )
     common.run(main, parser)
