@@ -7,7 +7,6 @@ whose margins repeat its edges.
 
 import keras
 import numpy as np
-import patch_statistics
 import splits
 
 import keras_contrast as kc
@@ -58,11 +57,10 @@ def max_pyramid(side: int, width: int) -> keras.Model:
 
 def cluster_stage(maps: np.ndarray, width: int, seed: int) -> models.Stage:
     patches = kc.data.extract_patches(maps, WINDOW, PATCHES_PER_FILTER * max(width, 100), seed)
-    filters = patch_statistics.cluster_filters(patches.reshape(len(patches), -1), width)
     # A power of the softmax, of which only the winners need the exponential.
     power = [keras.layers.Rescaling(0.35), keras.layers.Activation("exponential")]
     return models.Stage(
-        linear_encoder(2 * filters.reshape(*patches.shape[1:], width)),
+        linear_encoder(2 * kc.training.kmeans_filters(patches, width)),
         max_pyramid(maps.shape[1] - WINDOW + 1, width),
         rectifier="log_softmax",
         normalization=keras.Sequential(power),
@@ -79,5 +77,4 @@ def train(split: splits.Split, *, width: int, seed: int) -> models.Recognizer:
     second = cluster_stage(splits.predict(below, x[:: -(-len(x) // SAMPLE)]), width, seed)
     model = models.Recognizer([first, second], split.classes, preprocessing=preprocessing)
     kc.training.fit_ridge_classifier(model, x, y, ridges=RIDGES, batch_size=12)
-    model.compile("adam")
     return model

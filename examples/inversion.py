@@ -14,7 +14,9 @@ def pictures(source: str | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
     if source is None:
         photographs = [kc.data.fit_longest_side(p, 300) for p in kc.data.sample_photographs()]
         return kc.data.extract_patches(photographs, 151, 64, seed, return_indices=True)
-    images, labels, _ = kc.data.load_labelled(source, split="all", grey=True, limit=408)
+    images, labels, _ = kc.data.load_labelled(
+        source, split="all", grey=True, limit=408, **common.LOADING
+    )
     order = np.random.default_rng(seed).permutation(len(labels))
     return kc.data.letterbox(images)[order], labels[order]
 

@@ -96,7 +96,13 @@ BUDGETS = {
     2: Budget(epochs=5, batch_size=80, learning_rate=5e-3, weight_decay=0.15, dropout=0.5),
     3: CALTECH_BUDGET,
 }
-CHANGEABLE = {"epochs": int, "patches": int, "dropout": float, "chroma_offset": float}
+CHANGEABLE = {
+    "epochs": int,
+    "patches": int,
+    "dropout": float,
+    "chroma_offset": float,
+    "classifier": str,
+}
 
 
 def preprocessing(table: int, split: splits.Split, budget: Budget) -> keras.layers.Layer:
@@ -176,7 +182,12 @@ def find_row(table: int, number: int) -> Row:
 def budget(table: int, row: Row, **changes: Any) -> Budget:
     """The table's budget for `row`, with the `changes` that are not `None`."""
     changes = {key: value for key, value in changes.items() if value is not None}
-    has_steps = "+" in row.protocol or not BUDGETS[table].ridges
+    shared = BUDGETS[table]
+    if (classifier := changes.pop("classifier", None)) == "logistic" and shared.ridges:
+        shared = shared._replace(ridges=None, epochs=5, learning_rate=2e-3)
+    elif classifier not in (None, "ridge" if shared.ridges else "logistic"):
+        raise ValueError(f"--classifier {classifier} does not apply to Table {table}.")
+    has_steps = "+" in row.protocol or not shared.ridges
     pretrains = bool({"U", "D"} & set(row.protocol))
     applies = {
         "epochs": has_steps,
@@ -188,7 +199,7 @@ def budget(table: int, row: Row, **changes: Any) -> Budget:
         if not applies[key]:
             flag = key.replace("_", "-")
             raise ValueError(f"--{flag} does not apply to {row.protocol} in Table {table}.")
-    shared = BUDGETS[table]._replace(**changes)
+    shared = shared._replace(**changes)
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1
     return shared._replace(

@@ -14,7 +14,7 @@ import keras_contrast as kc
 
 Recipe = Callable[[splits.Split, Path], kc.models.Recognizer]
 PAPERS_LAMBDA = 0.4
-PAPERS_FLAGS = ("row", "patches", "dropout", "chroma_offset", "lambda_l1")
+PAPERS_FLAGS = ("row", "patches", "dropout", "chroma_offset", "lambda_l1", "classifier")
 
 
 def parser(description: str | None, data: str) -> argparse.ArgumentParser:
@@ -29,6 +29,11 @@ def parser(description: str | None, data: str) -> argparse.ArgumentParser:
     paper.add_argument("--patches", type=common.positive, help="to pre-train on")
     paper.add_argument("--dropout", type=float, help="before the classifier")
     paper.add_argument("--chroma-offset", type=float, help="of CIFAR-10; the paper's is 0")
+    paper.add_argument(
+        "--classifier",
+        choices=["ridge", "logistic"],
+        help="the paper's is logistic (default: ridge on Caltech-101)",
+    )
     best = parser.add_argument_group("--recipe best")
     best.add_argument("--width", type=common.positive, help="filters in stage two")
     return parser

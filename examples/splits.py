@@ -21,7 +21,7 @@ class Split(NamedTuple):
 
 def cifar10(source: str) -> Split:
     train, test = (
-        kc.data.load_labelled(source, split=split, size=32, grey=False)
+        kc.data.load_labelled(source, split=split, size=32, grey=False, **common.LOADING)
         for split in ("train", "test")
     )
     return Split(train[:2], test[:2], len(train.class_names))
@@ -36,7 +36,7 @@ def _extend_edges(square: np.ndarray) -> np.ndarray:
 
 def caltech101(source: str, per_class: int, seed: int, extend_edges: bool = False) -> Split:
     """Up to a third of each class's spare images are for validation, the same for every seed."""
-    images, y, names = kc.data.load_labelled(source, split="all", grey=True)
+    images, y, names = kc.data.load_labelled(source, split="all", grey=True, **common.LOADING)
     x = kc.data.letterbox(images)
     if extend_edges:
         x = np.stack([_extend_edges(square) for square in x])

@@ -229,6 +229,8 @@ def fit_protocol(
                 convolutional=plan.convolutional,
             )
     model.compile("adam")
+    # Keras warns on loading a model that was saved before its optimiser was built.
+    model.optimizer.build(model.trainable_variables)
     supervisor = Supervisor(model, data, validation, checkpoints, verbose)
     idle = [stage for stage, plan in zip(model.stages, plans, strict=True) if not plan.fine_tuned]
     if takes_steps:

@@ -102,3 +102,10 @@ def test_caltech_validation_images_are_in_no_split(tmp_path, script):
     parts = (second.train, second.validation, second.test)
     assert [len(labels) for _, labels in parts] == [12, 6, 12]
     assert len({image.tobytes() for images, _ in parts for image in images}) == 30
+
+
+def test_the_papers_classifier_is_on_offer(script):
+    tables = script("paper_tables")
+    assert tables.budget(1, tables.find_row(1, 6), classifier="logistic", epochs=3).ridges is None
+    with pytest.raises(ValueError, match="--classifier ridge does not apply"):
+        tables.budget(2, tables.find_row(2, 1), classifier="ridge")

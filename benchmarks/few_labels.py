@@ -1,0 +1,184 @@
+"""Accuracy from few labels: `python benchmarks/few_labels.py cifar10 DATA small-psd cnn ...`.
+
+A contestant is `SIZE-METHOD` for `feature_network` and `pretrain`, or `hog`, `pixels` or `cnn`.
+All get the same random draws of the labels. Each leaves a record, and is skipped if it has one.
+`--validation` scores held-out images instead of the test set, and leaves no record.
+"""
+
+import argparse
+import functools
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import records
+from skimage.feature import hog
+
+import keras_contrast as kc
+
+LABELS = {"cifar10": (10, 50, 100, 400), "caltech101": (5, 15, 30), "tiles": (10,)}
+SIDE = 64
+
+
+class Task(NamedTuple):
+    """Labels are drawn from the `pool` rows of `x`. Without `scored` rows, the rest are scored."""
+
+    x: np.ndarray
+    y: np.ndarray
+    pool: np.ndarray
+    scored: np.ndarray | None
+
+    def draws(self, per_class: int, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        pairs = []
+        for seed in range(count):
+            order = np.random.default_rng(seed).permutation(self.pool)
+            classes = [order[self.y[order] == label] for label in np.unique(self.y)]
+            rest = np.concatenate([rows[per_class:] for rows in classes])
+            train = np.concatenate([rows[:per_class] for rows in classes])
+            pairs.append((train, rest if self.scored is None else self.scored))
+        return pairs
+
+
+def cifar10(source: Path, validation: bool) -> Task:
+    x, y, _ = kc.data.load_labelled(source)
+    if validation:
+        return Task(x, y, np.arange(2000), np.arange(47_000, 50_000))
+    test = kc.data.load_labelled(source, split="test")
+    x, y = np.concatenate([x, test[0]]), np.concatenate([y, test[1]])
+    return Task(x, y, np.arange(50_000), np.arange(50_000, 60_000))
+
+
+def caltech101(source: Path, validation: bool) -> Task:
+    """The mean per-class accuracy needs no more than 50 test images of a class."""
+    x, y, _ = kc.data.load_labelled(source, size=SIDE, resize="stretch", grey=True)
+    order = np.random.default_rng(0).permutation(len(y))
+    classes = [order[y[order] == label] for label in np.unique(y)]
+    # Settings are chosen on the images of the larger classes that are never scored.
+    parts = [rows[60:80] for rows in classes if len(rows) >= 80] if validation else classes
+    return Task(x, y, np.concatenate([rows[:60] for rows in parts]), None)
+
+
+def tiles(source: Path, validation: bool) -> Task:
+    """Labels come from the validation tiles, which are the first to have defects."""
+    options = {"size": SIDE, "resize": "stretch", "grey": True, "pattern": "*.jpg"}
+    names = sorted(path.name for path in (source / "test").iterdir())
+    parts = [
+        kc.data.load_labelled(source, split=split, class_names=names, **options)
+        for split in ("train", "validation", "test")
+    ]
+    x, y = (np.concatenate([part[i] for part in parts]) for i in (0, 1))
+    _, pool, test = np.split(np.arange(len(y)), np.cumsum([len(part[1]) for part in parts[:2]]))
+    return Task(x, y, pool, None if validation else test)
+
+
+def unlabelled(task: Task) -> np.ndarray:
+    return task.x if task.scored is None else np.delete(task.x, task.scored, 0)
+
+
+def learned_features(
+    name: str, task: Task, rows: np.ndarray, record: dict, work: Path
+) -> np.ndarray:
+    size, method = name.split("-")
+    network = kc.models.feature_network(size, channels=task.x.shape[3], seed=0)
+    x, start = unlabelled(task), time.process_time()
+    record["logs"] = kc.training.pretrain(network, x, method=method, verbose=2)
+    record["pretraining_cpu_seconds"] = round(time.process_time() - start)
+    work.mkdir(parents=True, exist_ok=True)
+    network.save(work / f"{name}.keras")
+    network.compile(jit_compile=True)
+    start, features = time.process_time(), network.predict(task.x[rows], 8, verbose=0)
+    record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
+    return features
+
+
+def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
+    if name == "hog":
+        cell = x.shape[1] // 8
+        x = np.array([hog(i, 9, (cell, cell), (3, 3), channel_axis=2) for i in x], "float32")
+    return x.reshape(len(x), -1)
+
+
+def ridge_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray) -> np.ndarray:
+    classifier = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Dense(y.max() + 1)])
+    kc.training.fit_ridge_classifier(classifier, x, y, batch_size=len(x), verbose=0)
+    kernel, bias = classifier.get_weights()
+    return (scored @ kernel + bias).argmax(1)
+
+
+def cnn_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray, steps: int) -> np.ndarray:
+    """Five convolutions of stock Keras, trained from scratch with shifts and mirroring."""
+    layers = [keras.Input(x.shape[1:]), keras.layers.Rescaling(4, -2)]
+    for units, pools in ((32, False), (32, True), (64, False), (64, True), (128, False)):
+        layers += [keras.layers.Conv2D(units, 3, padding="same", use_bias=False)]
+        layers += [keras.layers.MaxPooling2D()] * pools
+        layers += [keras.layers.BatchNormalization(momentum=0.9), keras.layers.ReLU()]
+    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(y.max() + 1)]
+    model = keras.Sequential(layers + head)
+    rate = keras.optimizers.schedules.CosineDecay(
+        0, steps - 50, warmup_target=5e-3, warmup_steps=50
+    )
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
+    model.compile(keras.optimizers.AdamW(rate, weight_decay=0.1), loss, metrics=["accuracy"])
+    padded, side = np.pad(x, [(0, 0), (4, 4), (4, 4), (0, 0)], "reflect"), x.shape[1]
+    random = np.random.default_rng(0)
+    for step in range(steps):
+        rows = random.integers(len(x), size=50)
+        places = zip(rows, *random.integers(9, size=(2, 50)), strict=True)
+        batch = np.array([padded[row, i : i + side, j : j + side] for row, i, j in places])
+        batch[::2] = batch[::2, :, ::-1]
+        logs = model.train_on_batch(batch, np.eye(y.max() + 1, dtype="float32")[y[rows]])
+        if step % 250 == 249:
+            print(step + 1, logs, flush=True)
+    return model.predict(scored, 100, verbose=0).argmax(1)
+
+
+def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
+    keras.utils.set_random_seed(0)
+    draws = {count: task.draws(count, args.draws) for count in args.labels}
+    rows = np.unique(np.concatenate([np.concatenate(d) for each in draws.values() for d in each]))
+    record: dict = {"accuracies": {}, "cpu_seconds_per_draw": {}}
+    if "-" in name:
+        features = learned_features(name, task, rows, record, args.work / args.task)
+    else:
+        features = task.x[rows] if name == "cnn" else fixed_features(name, task.x[rows])
+    for count, pairs in draws.items():
+        start, accuracies = time.process_time(), []
+        for train, scored in pairs:
+            x, unseen = (features[np.searchsorted(rows, part)] for part in (train, scored))
+            if name == "cnn":
+                predictions = cnn_predictions(x, task.y[train], unseen, args.steps)
+            else:
+                predictions = ridge_predictions(x, task.y[train], unseen)
+            accuracies.append(100 * kc.data.mean_per_class_accuracy(task.y[scored], predictions))
+        record["accuracies"][count] = np.round(accuracies, 2).tolist()
+        record["cpu_seconds_per_draw"][count] = round((time.process_time() - start) / len(pairs))
+        print(f"{name}, {count} labels a class: {np.mean(accuracies):.1f}", flush=True)
+    return record
+
+
+def main() -> None:
+    parser = records.parser(__doc__)
+    parser.add_argument("task", choices=LABELS)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("contestants", nargs="+")
+    parser.add_argument("--labels", type=int, nargs="+", help="labels a class")
+    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=1500, help="the CNN's steps of 50 images")
+    parser.add_argument("--validation", action="store_true")
+    args = parser.parse_args()
+    task = globals()[args.task](args.data, args.validation)
+    args.labels = args.labels or LABELS[args.task]
+    for name in args.contestants:
+        settings = {"labels": args.labels, "draws": args.draws, "contestant": name}
+        settings |= {"steps": args.steps} if name == "cnn" else {}
+        run = functools.partial(measure, name, task, args)
+        if args.validation:
+            print(run())
+        else:
+            records.recorded(args.results / "few_labels" / f"{args.task}-{name}", settings, run)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+import json
+import re
+
+import keras
+import numpy as np
+from support import example_marks
+
+from keras_contrast import data
+
+pytestmark = example_marks
+
+
+def test_a_few_labels_give_a_model_for_raw_images_that_exports(example, stripes, capsys, tmp_path):
+    import onnxruntime
+
+    command = "few_labels --labels 3 --resolution 24 --method kmeans --patches 1000 --data"
+    folder = example(command, stripes, alone=True)
+    learned, pixels = map(float, re.findall(r"([\d.]+)% with 3 labels", capsys.readouterr().out))
+    assert learned > 85 > pixels
+    assert {"accuracy.png", "filters.png"} <= {path.name for path in folder.iterdir()}
+    images, y, names = data.load_labelled(stripes, limit=6)
+    assert json.loads((folder / "classes.json").read_text()) == names
+    model = keras.saving.load_model(folder / "model.keras")
+    expected = np.concatenate([model(image[None]) for image in images])
+    assert (expected.argmax(1) == y).mean() > 0.8
+    signature = [keras.InputSpec(shape=(None, None, None, 3), dtype="float32", name="images")]
+    model.export(tmp_path / "model.onnx", "onnx", verbose=False, input_signature=signature)
+    runtime = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    exported = [runtime.run(None, {"images": image[None]})[0][0] for image in images]
+    np.testing.assert_allclose(exported, expected, atol=1e-3)
