@@ -37,9 +37,11 @@ class PatchWhitening(ImageLayer):
         components: How many principal components to keep. By default all are kept and rotated
             back onto the patch's own axes (ZCA).
         normalize: Whether each patch first loses its own mean and contrast.
+        standardize: Whether each value of the patch is then scaled to unit variance before the
+            whitening, which suits feature maps whose channels differ in strength.
         ridge: What is added to each variance before whitening, relative to their mean. It keeps
             noise from being amplified.
-        floor: Keeps flat patches from being amplified; see the formula.
+        floor: Keeps flat patches, and with `standardize` idle channels, from being amplified.
         data_format: `"channels_last"` or `"channels_first"`.
 
     Examples:
@@ -56,6 +58,7 @@ class PatchWhitening(ImageLayer):
         components: int | None = None,
         *,
         normalize: bool = True,
+        standardize: bool = False,
         ridge: float = 0.1,
         floor: float = 0.006,
         data_format: str | None = None,
@@ -64,7 +67,7 @@ class PatchWhitening(ImageLayer):
         super().__init__(data_format=data_format, **kwargs)
         self.kernel_size = _checks.pair("kernel_size", kernel_size)
         self.components = None if components is None else _checks.integer("components", components)
-        self.normalize = bool(normalize)
+        self.normalize, self.standardize = bool(normalize), bool(standardize)
         self.ridge, self.floor = _checks.positive("ridge", ridge), _checks.positive("floor", floor)
 
     def build(self, input_shape: Shape) -> None:
@@ -132,12 +135,18 @@ class PatchWhitening(ImageLayer):
         )
         if not covariance.trace() > 0:
             raise ValueError(f"{self.name} must adapt to patches that vary. Received: all alike")
-        variances, basis = (part[..., ::-1] for part in np.linalg.eigh(covariance))
+        scales = np.ones((len(mean), 1))
+        if self.standardize:
+            scales /= np.sqrt(covariance.diagonal() + self.floor * covariance.diagonal().mean())[
+                :, None
+            ]
+        variances, basis = (v[..., ::-1] for v in np.linalg.eigh(covariance * scales * scales.T))
         gains = (variances + self.ridge * variances.mean()) ** -0.5
         kept = slice(self.components)
         matrix = (basis * gains)[:, kept] / np.sqrt(np.mean((variances * gains**2)[kept]))
         if self.components is None:
             matrix = matrix @ basis.T
+        matrix *= scales
         if self.normalize:
             # Filters without a mean see a patch as if it had none.
             matrix -= matrix.mean(0)
@@ -176,6 +185,7 @@ class PatchWhitening(ImageLayer):
             "kernel_size": self.kernel_size,
             "components": self.components,
             "normalize": self.normalize,
+            "standardize": self.standardize,
             "ridge": self.ridge,
             "floor": self.floor,
         }

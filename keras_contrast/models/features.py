@@ -16,10 +16,11 @@ class _Widths(NamedTuple):
     second_summary: int
 
 
-_SIZES = {"small": _Widths(256, 64, 512, 256, 512), "large": _Widths(768, 128, 2048, 256, 640)}
+_SIZES = {"small": _Widths(256, 64, 512, 256, 512), "large": _Widths(640, 96, 1536, 256, 640)}
 # Fine-tuning at Adam's default rate then adjusts the learned filters instead of erasing them.
 _KERNEL_MULTIPLIER = 0.1
 _SMALLEST_SIDE = 16
+_NUISANCES = 1024
 
 
 def feature_network(
@@ -31,8 +32,8 @@ def feature_network(
     root. The vector holds a whitened summary of both stages. Train it with `training.pretrain`.
 
     Args:
-        size: `"small"` has 256 and 512 filters, and gives 8,704 features. `"large"` has 768 and
-            2,048, and gives 9,856.
+        size: `"small"` has 256 and 512 filters, and gives 8,704 features. `"large"` has 640 and
+            1,536, and gives 9,856.
         channels: The images' channels.
         resolution: Longer sides are shrunk to this many pixels; at least 16. The first filters
             are 6 pixels wide, and the time grows with the area.
@@ -66,7 +67,9 @@ def feature_network(
         ]
 
     def decorrelation(components: int, name: str) -> keras.layers.Layer:
-        return layers.PatchWhitening(1, components, normalize=False, ridge=1.0, name=name)
+        return layers.PatchWhitening(
+            1, components, normalize=False, standardize=True, ridge=1.0, name=name
+        )
 
     def summary(number: int, components: int) -> list[keras.layers.Layer]:
         return [
@@ -86,7 +89,9 @@ def feature_network(
         # Nine cells of the second stage count as much as sixteen of the first.
         _through([*summary(2, widths.second_summary), keras.layers.Rescaling(4 / 3)], high),
     ]
-    features = layers.InvariantProjection(name="invariance")(keras.layers.Concatenate()(summaries))
+    features = layers.InvariantProjection(_NUISANCES, name="invariance")(
+        keras.layers.Concatenate()(summaries)
+    )
     return keras.Model(images, features, name=f"{size}_features")
 
 

@@ -12,6 +12,7 @@ from keras_contrast.training._pool import ImagePool
 from keras_contrast.training._structure import Place, inference, output_shape
 
 _MOST_PATCH_VALUES = 2**27
+_LARGE_MAP, _IMAGES_WITH_LARGE_MAPS = 5, 2000
 _SMALLEST_CROP = 0.7
 
 
@@ -31,7 +32,14 @@ class LayerInputs:
             progress.add(len(images))
 
     def batches(self, labelled: bool = False) -> Iterator[tuple[Array, Array]]:
-        for images, labels in self._images(self.pool.rows(labelled)):
+        # Fewer images give enough patches if each gives many.
+        is_large = len(self.shape) == 4 and (self.shape[2] or _LARGE_MAP) >= _LARGE_MAP
+        rows = (
+            self.pool.rows(labelled, _IMAGES_WITH_LARGE_MAPS)
+            if is_large
+            else self.pool.rows(labelled)
+        )
+        for images, labels in self._images(rows):
             yield self._below(images), labels
 
     def windows(

@@ -30,8 +30,8 @@ from keras_contrast.training._pretraining import Pretraining, SparseLearner, cha
 from keras_contrast.training._structure import Chain, Place, expected_shape, opened, parts, places
 
 _METHODS = ("psd", "dpsd", "contrastive", "kmeans", "random")
-_PATCHES_PER_UNIT, _FEWEST_PATCHES = 60, 40_000
-_ACTIVE_CODES = 10
+_PATCHES_PER_UNIT, _FEWEST_PATCHES = 40, 40_000
+_ACTIVE_CODES, _FISTA_ITERATIONS = 10, 10
 _KMEANS_ROUNDS_PER_EPOCH = 4
 _WHITENING_RIDGE = 0.1
 _CONTRASTIVE_BATCH, _CONTRASTIVE_RATE, _CONTRASTIVE_PASSES_PER_EPOCH = 500, 0.03, 4
@@ -180,6 +180,9 @@ def _learners(model: keras.Model) -> list[tuple[Place, bool]]:
 def _settings(encoder: Encoder, given: Config) -> Pretraining:
     size = math.prod(encoder.kernel.shape[:-1])
     defaults: Config = {"patches": max(_FEWEST_PATCHES, _PATCHES_PER_UNIT * encoder.units)}
+    # Each step has a cost that grows with the units alone, which a larger batch spreads.
+    defaults |= {"batch_size": min(max(128, encoder.units // 2), 512)}
+    defaults |= {"max_iterations": _FISTA_ITERATIONS}
     if "l1" not in given:
         active = min(_ACTIVE_CODES, size / 4, encoder.units / 4)
         defaults["sparsity"] = min(1 - active / encoder.units, 0.999)
@@ -216,7 +219,7 @@ def pretrain(
         method: `"psd"` learns sparse codes, and `"dpsd"` then adds the label term.
             `"contrastive"` tells patches from noise, and `"kmeans"` clusters them. `"random"`
             learns no filters but adapts all else, as a control.
-        patches: How many patches each encoder learns from; by default 60 for each unit, and at
+        patches: How many patches each encoder learns from; by default 40 for each unit, and at
             least 40,000.
         epochs: Passes over them. `"contrastive"` and `"kmeans"` make four quick ones for each.
         sparsity: The share of zero codes to aim at; by default about ten codes are active.

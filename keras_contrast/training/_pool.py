@@ -132,10 +132,10 @@ class ImagePool:
         """The images at some ascending indices."""
         return self._read(rows)
 
-    def rows(self, labelled: bool = False) -> Array:
+    def rows(self, labelled: bool = False, most: int = _MOST_IMAGES) -> Array:
         """The images that a pass reads: the same random ones every time."""
         order = self._order[self.labels[self._order] != UNLABELLED] if labelled else self._order
-        return np.sort(order[: self._most])
+        return np.sort(order[: min(most, self._most)])
 
     def batches(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         return in_batches(self.images(rows), self.labels[rows], self._batch_size)

@@ -56,6 +56,14 @@ def test_patch_whitening_keeps_the_strongest_components():
     assert np.abs(array(layer.kernel)[0, 0, 0]).max() < 1e-3
 
 
+def test_standardised_whitening_ignores_each_channels_units():
+    outputs = []
+    for x in (IMAGES, IMAGES * np.float32([1, 3, 9])):
+        (layer := layers.PatchWhitening(1, normalize=False, standardize=True, floor=1e-9)).adapt(x)
+        outputs.append(array(layer(x)))
+    assert_allclose(*outputs, atol=1e-4)
+
+
 def test_windows_are_sampled_evenly_and_keep_their_labels():
     batches = ((np.full((2, 9, 9, 1), label), np.full(2, label)) for label in range(40))
     windows, labels = sample_windows(batches, (2, 3), 1000, np.random.default_rng(0))
