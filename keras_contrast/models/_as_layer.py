@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_contrast import _batches, _checks
-from keras_contrast._types import Config, Shape
+from keras_contrast._types import Array, Config, Shape
 from keras_contrast.layers._encoder import Encoder
 
 OPTIONS = ("strides", "padding", "data_format", "name", "trainable")
@@ -40,36 +40,41 @@ def convolution_of_dense(
     shape, size = tuple(patch_shape or sample_shape), math.prod(sample_shape)
     if len(shape) not in (2, 3) or math.prod(shape) != size:
         raise _checks.invalid(
-            "patch_shape",
-            patch_shape,
-            f"the (height, width, channels) of samples that came as {sample_shape}",
+            "patch_shape", patch_shape, f"the shape as a patch of samples that came as {sample_shape}"
         )
-    window, channels = shape[:2], size // math.prod(shape[:2])
+    data_format = options.get("data_format") or keras.config.image_data_format()
+    options = {**options, "data_format": data_format}
+    # Where each tap of the convolution lies in a flattened patch.
+    taps = np.atleast_3d(np.arange(size).reshape(shape))
+    if data_format == "channels_first" and len(shape) == 3:
+        taps = np.moveaxis(taps, 0, 2)
     if not isinstance(encoder, Encoder):
-        return _after_cutting_patches(encoder, window, channels, options)
+        return _after_cutting_patches(encoder, taps, options)
     # These were written for a flat kernel, which the copy holds with its zeros in place.
     flat_only = dict.fromkeys(("connections", "kernel_initializer", "kernel_constraint"))
-    changes = {**flat_only, "kernel_size": window, "strides": 1, "padding": "valid", **options}
-    layer = _copy(encoder, (*window, channels), changes)
-    kernel = _batches.to_numpy(encoder.kernel).reshape(*window, channels, -1)
+    geometry = {"kernel_size": taps.shape[:2], "strides": 1, "padding": "valid"}
+    layer = _copy(encoder, taps.shape, flat_only | geometry | options)
+    kernel = _batches.to_numpy(encoder.kernel)[taps]
     layer.set_weights([kernel, *encoder.get_weights()[1:]])
     layer.set_kernel(kernel)
     return layer
 
 
 def _after_cutting_patches(
-    encoder: keras.layers.Layer, window: Shape, channels: int, options: Config
+    encoder: keras.layers.Layer, taps: Array, options: Config
 ) -> keras.Sequential:
-    size = math.prod(window) * channels
-    own = {key: options[key] for key in ("name", "trainable") if key in options}
-    geometry = {key: value for key, value in options.items() if key not in own}
-    if geometry.setdefault("data_format", "channels_last") != "channels_last":
-        raise _checks.invalid("data_format", geometry["data_format"], "'channels_last' here")
-    cut = keras.layers.Conv2D(size, window, use_bias=False, **geometry)
-    cut.build((None, None, None, channels))
-    cut.set_weights([np.eye(size).reshape(*window, channels, size)])
-    copy = _copy(encoder, (*window, size), {})
+    geometry = {key: options[key] for key in ("strides", "padding") if key in options}
+    cut = keras.layers.Conv2D(
+        taps.size, taps.shape[:2], data_format="channels_last", use_bias=False, **geometry
+    )
+    shape: Shape = (None, None, taps.shape[2])
+    cut.build((None, *shape))
+    cut.set_weights([np.eye(taps.size)[taps]])
+    copy = _copy(encoder, (None, None, taps.size), {})
     copy.set_weights(encoder.get_weights())
-    layer = keras.Sequential([keras.Input((None, None, channels)), cut, copy], name=own.get("name"))
-    copy.trainable, cut.trainable = own.get("trainable", encoder.trainable), False
-    return layer
+    cut.trainable, copy.trainable = False, options.get("trainable", encoder.trainable)
+    steps = [cut, copy]
+    if options["data_format"] == "channels_first":
+        shape = (shape[2], None, None)
+        steps = [keras.layers.Permute((2, 3, 1)), *steps, keras.layers.Permute((3, 1, 2))]
+    return keras.Sequential([keras.Input(shape), *steps], name=options.get("name"))

@@ -381,8 +381,9 @@ class DPSD(SelfSupervisedModel):
         as a `Sequential`, behind a fixed convolution that cuts the patches.
 
         Args:
-            patch_shape: `(height, width, channels)`, if a dense encoder saw flattened patches.
+            patch_shape: The shape of a patch, if a dense encoder saw them flattened.
             **options: `strides`, `padding`, `data_format`, `name` or `trainable` of the new layer.
+                A dense encoder's patches are taken to have that `data_format` too.
         """
         self._require_built()
         for option in options:

@@ -47,10 +47,11 @@ def test_options_reach_the_layer(kind):
     assert_allclose(array(layer(IMAGES)), codes_of_patches(model)[:, ::2, ::2], atol=2e-5)
 
 
-def test_channels_first():
-    model = model_of(ENCODERS["dense lista"]())
-    codes = model.as_layer(data_format="channels_first")(np.moveaxis(IMAGES, 3, 1))
-    assert_allclose(np.moveaxis(array(codes), 1, 3), codes_of_patches(model), atol=2e-5)
+@pytest.mark.parametrize("kind", ["dense lista", "stock"])
+def test_channels_first(kind):
+    model, images = model_of(ENCODERS[kind](), (2, 9, 8)), np.moveaxis(IMAGES, 3, 1)
+    codes = array(model.as_layer(data_format="channels_first")(images))
+    assert_allclose(codes[:, :, 1, 2], array(model(images[:, :, 1:10, 2:10])), atol=2e-5)
 
 
 def test_flattened_patches_need_their_shape():
