@@ -223,7 +223,7 @@ def pretrain(
             least 40,000.
         epochs: Passes over them. `"contrastive"` and `"kmeans"` make four quick ones for each.
         sparsity: The share of zero codes to aim at; by default about ten codes are active.
-        l1: A fixed penalty instead, in units of the root mean square of each encoder's input.
+        l1: A fixed penalty instead, in units of the standard deviation of each encoder's input.
         checkpoint_dir: Where to save every finished layer and epoch. The same call then resumes
             there, and one with other settings or data is refused.
         seed: Seeds the sample and the learning.

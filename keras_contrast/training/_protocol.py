@@ -17,7 +17,7 @@ from keras_contrast.training._feeds import ArrayFeed, LabelledData
 from keras_contrast.training._layerwise import Pretrainer
 from keras_contrast.training._notation import StageProtocol, parse_protocol
 from keras_contrast.training._pool import ImagePool
-from keras_contrast.training._pretraining import Pretraining
+from keras_contrast.training._pretraining import Pretraining, in_first_format
 from keras_contrast.training._ridge import checked_ridges
 from keras_contrast.training._structure import Chain, Place
 from keras_contrast.training._supervised import Supervision, Supervisor
@@ -93,7 +93,7 @@ def _first_format(settings: Config, model: Recognizer, data: LabelledData) -> Co
         **settings,
         "pretraining": [
             {key: value for key, value in dataclasses.asdict(each).items() if value is not None}
-            for each in settings["pretraining"]
+            for each in map(in_first_format, settings["pretraining"])
         ],
         "data": digest.hexdigest(),
         "lambda_l1": [getattr(stage, "lambda_l1", 0) for stage in model.stages],
