@@ -14,6 +14,8 @@ from keras_contrast._types import Array, Tensor
 from keras_contrast.models._layout import Layout
 from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy
 
+_TINY_ENERGY = 1e-6
+
 
 def _flat(values: Tensor) -> Tensor:
     return Layout(()).to_core(values)
@@ -41,14 +43,24 @@ class Energy(NamedTuple):
             return value
         return value + self.label_term.value(magnitude(codes) if self.on_magnitudes else codes)
 
-    def held_fixed(self) -> "Energy":
+    def encoder_loss(self, x: Tensor, predicted: Tensor, best: Tensor) -> Tensor:
+        """A loss with the energy's gradient near `best`, for the `predicted` codes alone.
+
+        Far above it grows as a logarithm, or the odd sample on which a deep encoder diverges would
+        swamp its batch.
+        """
+        fixed = self._held_fixed()
+        least = fixed.value(x, best) + _TINY_ENERGY
+        return 2 * least * ops.log1p(fixed.value(x, predicted) / least)
+
+    def _held_fixed(self) -> "Energy":
         """The same energy, with its weights as constants of any gradient."""
         term = self.label_term and LabelTerm(*map(ops.stop_gradient, self.label_term))
         return self._replace(atoms=ops.stop_gradient(self.atoms), label_term=term)
 
     def minimize(self, x: Tensor, start: Tensor, iterations: int) -> Tensor:
         """The codes after some iterations of FISTA, as a constant of any gradient."""
-        fixed = self.held_fixed()
+        fixed = self._held_fixed()
         arrays = ops.stop_gradient(x), fixed.atoms, ops.stop_gradient(start)
         options = (self.l1, iterations, fixed.label_term, self.on_magnitudes, self.layout.padding)
         if not self.layout.is_one_patch(x):

@@ -60,9 +60,9 @@ class DPSD(SelfSupervisedModel):
         sparsity: A share of zeros in `z*` to aim at. Training then moves `l1` towards the weight
             that gives it, by up to a tenth in a step.
         discriminative_weight: The weight of the label term.
-        encoder_loss: `"codes"` is the paper's ‖z* − encoder(x)‖². `"energy"` is `E` of the
-            encoder's own codes, which lets further steps lower it. `"auto"` is that for an encoder
-            of more than one step.
+        encoder_loss: `"codes"` is the paper's ‖z* − encoder(x)‖². `"energy"` lowers `E` of
+            the encoder's own codes instead, which a deep encoder needs. `"auto"` is that for an
+            encoder of more than one step.
         max_iterations: FISTA iterations in each step.
         reseed: Whether to replace unused and duplicate atoms between epochs, with what the
             dictionary reconstructs worst.
@@ -268,8 +268,7 @@ class DPSD(SelfSupervisedModel):
         zeros = per_sample(ops.cast(codes == 0, codes.dtype)) / math.prod(codes.shape[1:])
         figures = [reconstruction, prediction, zeros]
         if self.encoder_loss == "energy":
-            # The dictionary and the classifier learn from z* alone.
-            prediction = energy.held_fixed().value(target, predicted)
+            prediction = energy.encoder_loss(target, predicted, codes)
         losses = reconstruction + prediction + energy.penalty(codes)
         if labels is not None:
             label_loss = _labels.label_crossentropy(labels, self._logits(codes))

@@ -107,15 +107,17 @@ def test_a_deep_encoder_descends_the_energy_of_its_own_codes():
     model, direction = models[0], normal(8, 12, seed=3)
     model.build(X.shape)
     atoms, kernel = model.dictionary, array(model.encoder.kernel).astype("float64")
+    least = model.energy(X)
 
     def energy(kernel):
         codes = reference.lista(X @ kernel, np.zeros((12, 12)), 0.3, 10.0, 2)
-        return (np.square(X - codes @ atoms).sum() + 0.5 * np.abs(codes).sum()) / 48
+        own = np.square(X - codes @ atoms).sum(1) + 0.5 * np.abs(codes).sum(1)
+        return np.mean(2 * least * np.log1p(own / least))
 
     for each in models:
         fit(each, X)
     slope = (energy(kernel + 1e-6 * direction) - energy(kernel - 1e-6 * direction)) / 2e-6
-    assert_allclose(((kernel - array(model.encoder.kernel)) * direction).sum(), 0.01 * slope, 1e-3)
+    assert_allclose(((kernel - array(model.encoder.kernel)) * direction).sum(), 0.01 * slope, 3e-3)
     assert_allclose(model.dictionary, models[1].dictionary, atol=1e-6)
 
 

@@ -32,8 +32,8 @@ def contrastive(optimizer, **options):
     return model, VECTORS, None
 
 
-def dpsd(encoder, classes):
-    model = kc.models.DPSD(encoder, classes, max_iterations=5)
+def dpsd(encoder, classes, **options):
+    model = kc.models.DPSD(encoder, classes, max_iterations=5, **options)
     model.compile("adam")
     return model, IMAGES, LABELS if classes else None
 
@@ -83,6 +83,12 @@ MODELS = {
     ),
     "psd": lambda: dpsd(kc.layers.TanhEncoder(3), None),
     "dpsd": lambda: dpsd(kc.layers.LISTAEncoder(4, 3, connections=2), 2),
+    "psd_steered": lambda: dpsd(
+        kc.layers.LISTAEncoder(2, 3, steps=2, kernel_multiplier=0.5),
+        None,
+        sparsity=0.8,
+        dictionary=IMAGES[:2, :3, :3],
+    ),
     "recognizer": recognizer,
     "unrolled": unrolled,
 }
