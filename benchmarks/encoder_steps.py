@@ -68,7 +68,8 @@ def measure(name: str) -> records.Record:
     for steps in STEPS:
         keras.utils.set_random_seed(0)
         model = ENCODERS[name](steps)
-        scores["objective"].append(model.energy(x, model.predict(x, 2000, verbose=0)).mean())
+        codes = keras.ops.convert_to_numpy(model(x))
+        scores["objective"].append(model.energy(x, codes).mean())
         scores["optimum"].append(model.energy(x).mean())
     return scores
 

@@ -40,7 +40,9 @@ def convolution_of_dense(
     shape, size = tuple(patch_shape or sample_shape), math.prod(sample_shape)
     if len(shape) not in (2, 3) or math.prod(shape) != size:
         raise _checks.invalid(
-            "patch_shape", patch_shape, f"the shape as a patch of samples that came as {sample_shape}"
+            "patch_shape",
+            patch_shape,
+            f"the shape as a patch of samples that came as {sample_shape}",
         )
     data_format = options.get("data_format") or keras.config.image_data_format()
     options = {**options, "data_format": data_format}

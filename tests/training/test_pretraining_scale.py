@@ -46,6 +46,5 @@ def test_by_default_large_patches_get_sparse_codes_and_a_label_term_that_counts(
         learn(LISTAEncoder(32, 5, seed=0), x, y, discriminative_weight=weight, **options)
         for weight in (None, 1.0)
     )
-    print(default, faint)
     assert default["sparsity"][-1] == pytest.approx(0.85, abs=0.03)
-    assert default["accuracy"][-1] > faint["accuracy"][-1] + 0.03
+    assert default["accuracy"][-1] > faint["accuracy"][-1] + 0.05
