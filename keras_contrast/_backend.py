@@ -56,8 +56,27 @@ def materialize(x: Tensor) -> Tensor:
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a pure function of tensors, once for each set of shapes. It has no gradient."""
     if NAME == "tensorflow":
-        return tf.function(function, jit_compile=True, autograph=False)
+        traced = tf.function(function, jit_compile=True, autograph=False)
+
+        def call(*arguments: Any) -> Any:
+            if tf.config.functions_run_eagerly():
+                return traced(*arguments)
+            # Calling `traced` itself would log a warning after a few new shapes.
+            return traced.get_concrete_function(*arguments)(*arguments)
+
+        return call
     return jax.jit(function) if NAME == "jax" else torch.no_grad()(function)
+
+
+def carries_gradient(x: Tensor) -> bool:
+    """Whether a gradient may be taken through `x`, which NumPy would then cut."""
+    if NAME == "tensorflow":
+        from tensorflow.python.eager import record
+
+        return bool(record.should_record_backprop([x]))
+    if NAME == "jax":
+        return isinstance(x, jax.core.Tracer)
+    return bool(x.requires_grad and torch.is_grad_enabled())
 
 
 def should_add_xla(model: keras.Model) -> bool:
