@@ -12,7 +12,7 @@ from keras_contrast._types import Shape, Tensor
 _OVERSAMPLING = 16
 
 
-class Operator(Protocol):
+class LinearMap(Protocol):
     """`size` is the extent of the signals along their axes of space or time."""
 
     def synthesize(self, codes: Tensor, size: Shape | None = None) -> Tensor:
@@ -21,6 +21,8 @@ class Operator(Protocol):
     def analyze(self, signal: Tensor) -> Tensor:
         """The adjoint of `synthesize`."""
 
+
+class Operator(LinearMap, Protocol):
     def squared_norm_bound(self, size: Shape | None = None) -> Tensor:
         """At least the largest ‖synthesize(z)‖² / ‖z‖²; without `size`, for signals of any size."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from keras import ops
 
 from keras_contrast._ops.sums import per_sample
-from keras_contrast._sparse.operators import Operator
+from keras_contrast._sparse.operators import LinearMap
 from keras_contrast._sparse.penalties import Penalty
 from keras_contrast._types import Tensor
 
@@ -22,10 +22,10 @@ class LeastSquares(NamedTuple):
     A learned step has `analysis` in place of the operator's own adjoint.
     """
 
-    operator: Operator
+    operator: LinearMap
     x: Tensor
     mask: Tensor = None
-    analysis: Operator | None = None
+    analysis: LinearMap | None = None
 
     def residual(self, codes: Tensor) -> Tensor:
         error = self.x

@@ -1,4 +1,4 @@
-"""Dictionaries as linear maps. They are tuples of tensors, so compiled functions take them."""
+"""The core's operators with what ADMM needs besides: a quick (DᵀD + shift)⁻¹."""
 
 from typing import NamedTuple
 
@@ -6,17 +6,17 @@ import numpy as np
 from keras import ops
 
 from keras_contrast._ops.synthesis import analyze, synthesize
-from keras_contrast._types import Array, Tensor
+from keras_contrast._types import Array, Shape, Tensor
 
 
-class Matrix(NamedTuple):
+class InvertibleMatrix(NamedTuple):
     """`basis` holds the eigenvectors of DᵀD, or is `None` if the features are those already."""
 
     atoms: Tensor
     basis: Tensor
     gains: Tensor
 
-    def synthesize(self, codes: Tensor) -> Tensor:
+    def synthesize(self, codes: Tensor, size: Shape | None = None) -> Tensor:
         return synthesize(codes, self.atoms)
 
     def analyze(self, signal: Tensor) -> Tensor:
@@ -29,14 +29,14 @@ class Matrix(NamedTuple):
         return ops.matmul(ops.matmul(signal, self.basis) * self.gains, ops.transpose(self.basis))
 
 
-class Convolution(NamedTuple):
+class CircularConvolution(NamedTuple):
     """Circular convolution: the linear one, as long as the codes that wrap around are zero."""
 
     atoms: Tensor
     real_gains: Tensor
     imaginary_gains: Tensor
 
-    def synthesize(self, codes: Tensor) -> Tensor:
+    def synthesize(self, codes: Tensor, size: Shape | None = None) -> Tensor:
         full = synthesize(codes, self.atoms)
         height, width = codes.shape[1:3]
         for axis, side in ((1, height), (2, width)):

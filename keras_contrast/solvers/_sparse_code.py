@@ -1,158 +1,134 @@
 import warnings
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from keras import ops
 
-from keras_contrast import _batches, _checks
-from keras_contrast._ops.synthesis import synthesize
+from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.solvers._pieces import PieceSolver
+from keras_contrast.solvers import _arguments, _pieces
+from keras_contrast.solvers._problem import Lasso, Solution, code_shape
+from keras_contrast.solvers._result import ConvergenceWarning, SparseCodeResult
 
 # ADMM on images inverts a matrix over the channels at every frequency.
 _MOST_ADMM_CHANNELS = 8
-_PIECES_AT_ONCE = 3
+_FLOAT32_TOLERANCE = 1e-6
+_METHODS = "auto", "active_set", "admm", "fista", "ista"
 
 
-class ConvergenceWarning(UserWarning):
-    """`sparse_code` ran out of iterations before it reached its tolerance."""
+def _as_images(problem: Lasso) -> Lasso:
+    """Signals in time are images of one row."""
+    names = [n for n in ("x", "dictionary", "mask", "start") if getattr(problem, n) is not None]
+    return problem._replace(**{name: getattr(problem, name)[:, None] for name in names})
 
 
-class SparseCodeResult(NamedTuple):
-    """What `sparse_code` found.
+def _by_active_set(problem: Lasso) -> Solution:
+    from keras_contrast.solvers import _cpu
 
-    Attributes:
-        codes: `(n, atoms)`, or `(n, h − kh + 1, w − kw + 1, atoms)` for images.
-        objective: `(n,)`, the objective of each sample at `codes`.
-        iterations: The most iterations that any sample took.
-        converged: Whether the tolerance was reached.
-    """
-
-    codes: Array
-    objective: Array
-    iterations: int
-    converged: bool
+    return _cpu.lasso(problem)
 
 
-def _finite(name: str, values: Array) -> Array:
-    if not np.isfinite(values).all():
-        raise ValueError(f"`{name}` must be finite. Received: NaN or infinite values")
-    return values
-
-
-def _code_shape(x: Array, dictionary: Array) -> tuple[int, ...]:
-    if x.ndim in (2, 4) and x.ndim == dictionary.ndim and dictionary.size:
-        sides = np.subtract(x.shape[1:-1], dictionary.shape[1:-1]).astype(int) + 1
-        if x.shape[-1] == dictionary.shape[-1] and (sides > 0).all():
-            return (len(x), *sides.tolist(), len(dictionary))
-    raise ValueError(
-        "`x` and `dictionary` must be (n, features) and (atoms, features), or (n, h, w, c) and "
-        "(atoms, kh, kw, c) with atoms no larger than the images. "
-        f"Received: x.shape={x.shape}, dictionary.shape={dictionary.shape}"
-    )
-
-
-def _observed(mask: Any, shape: tuple[int, ...]) -> Array:
-    mask = _batches.to_numpy(mask)
-    if not np.isin(mask, (0, 1)).all():
-        raise ValueError("`mask` must be boolean. Received: values other than 0 and 1")
-    try:
-        return np.broadcast_to(mask.astype(bool), shape)
-    except ValueError:
-        raise _checks.invalid("mask.shape", mask.shape, f"broadcastable to {shape}") from None
+def _solve(problem: Lasso, method: str) -> Solution:
+    x, exact = problem.x, problem.x.ndim == 2 and problem.groups is None
+    if method == "active_set" and not exact:
+        raise _checks.invalid("method", method, "another, for groups or convolutions")
+    if not len(x):
+        return Solution.empty(problem.code_shape, x.dtype)
+    if x.ndim == 3:
+        solution = _solve(_as_images(problem), method)
+        return solution._replace(codes=solution.codes[:, 0])
+    if exact and method in ("auto", "active_set"):
+        solution = _by_active_set(problem)
+        if method == "auto" and problem.tolerance >= _FLOAT32_TOLERANCE:
+            resumed = problem._replace(start=solution.codes)
+            solution.retry(lambda rows: _pieces.solve(resumed.of(rows), "admm"))
+        return solution
+    if method == "auto":
+        method = "admm" if x.ndim == 2 or x.shape[-1] <= _MOST_ADMM_CHANNELS else "fista"
+    solution = _pieces.solve(problem, method)
+    if exact and solution.iterations.max() < problem.max_iterations:
+        # What is left was beyond float32.
+        resumed, spent = problem._replace(start=solution.codes), solution.iterations.copy()
+        solution.retry(lambda rows: _by_active_set(resumed.of(rows)))
+        np.maximum(solution.iterations, spent, out=solution.iterations)
+    return solution
 
 
 def sparse_code(
     x: Any,
     dictionary: Any,
-    l1: float,
+    l1: float | Array,
     *,
     method: str = "auto",
     tolerance: float = 1e-4,
-    max_iterations: int = 1000,
+    max_iterations: int = 10_000,
     mask: Any = None,
     initial_codes: Any = None,
+    positive: bool = False,
+    l2: float = 0.0,
+    groups: Any = None,
+    padding: str = "valid",
 ) -> SparseCodeResult:
-    """Minimise `‖x − z @ dictionary‖² + l1 · ‖z‖₁` for each sample of `x`.
+    """Minimise `‖x − z @ dictionary‖² + l1 · ‖z‖₁ + l2 · ‖z‖²` for each sample of `x`.
 
     There is no factor ½, so the penalty of scikit-learn, SPAMS and SPORCO is `l1 / 2`. For
-    images, the codes have the size of a valid convolution and `decode` is its transpose.
+    signals and images the product is a convolution, which `decode` computes. The result holds
+    NumPy arrays, with codes in float64 if `x` is and otherwise in float32. For codes that have a
+    gradient, use `layers.UnrolledLISTA.from_dictionary`.
 
     Args:
-        x: `(n, features)`, or images `(n, h, w, c)`.
-        dictionary: `(atoms, features)`, or `(atoms, kh, kw, c)`. Atoms may have any length.
-        l1: The weight of the penalty, at least 0.
-        method: `"admm"`, `"fista"`, `"ista"`, or `"auto"` for the fastest.
-        tolerance: The excess of the objective over its minimum, relative to the objective, at
-            which to stop. It holds for the total and on average over samples. The excess is
-            extrapolated from the objective's progress; float32 resolves it down to about 1e-6.
+        x: `(n, features)`, signals `(n, t, c)` or images `(n, h, w, c)`. The masked entries of a
+            masked array count as not observed.
+        dictionary: `(atoms, features)`, `(atoms, k, c)` or `(atoms, kh, kw, c)`. Atoms may have
+            any length.
+        l1: The weight of the penalty, at least 0: one number, or one for each atom.
+        method: `"active_set"`, `"admm"`, `"fista"`, `"ista"`, or `"auto"` for the fastest.
+        tolerance: How far each sample's objective may be above its minimum, relative to that
+            minimum (or to 1e-8 · ‖x‖², if that is larger). The result's `gap` proves it. Groups
+            and convolutions are solved in float32, which can prove down to about 1e-5.
         max_iterations: When to give up, with a `ConvergenceWarning`.
         mask: True where `x` is observed; broadcast to its shape. Other pixels may hold anything.
         initial_codes: Codes to start from.
+        positive: Whether to forbid negative codes.
+        l2: The weight of the elastic net's squared penalty.
+        groups: An integer for each atom. The penalty becomes `l1 · Σ‖z_g‖₂` over the groups, at
+            each position, so that the atoms of a group are used together or not at all.
+        padding: `"valid"` keeps atoms inside a signal, for `t − k + 1` positions. `"full"` lets
+            them overhang, for `t + k − 1`, and fits the border as well as the middle.
 
     Examples:
         >>> result = sparse_code([[1.0]], [[10.0]], l1=2)
         >>> round(result.codes.item(), 4), result.converged
         (0.09, True)
     """
-    x = _batches.to_numpy(x).astype("float32", copy=False)
-    dictionary = _finite("dictionary", _batches.to_numpy(dictionary).astype("float64"))
-    l1, tolerance = _checks.number("l1", l1), _checks.positive("tolerance", tolerance)
-    max_iterations = _checks.integer("max_iterations", max_iterations)
-    shape = _code_shape(x, dictionary)
-    if _checks.choice("method", method, ("auto", "admm", "fista", "ista")) == "auto":
-        method = "admm" if x.ndim == 2 or x.shape[-1] <= _MOST_ADMM_CHANNELS else "fista"
-    if mask is not None:
-        mask = _observed(mask, x.shape)
-        x = np.where(mask, x, 0)
-    _finite("x", x)
-    if initial_codes is not None:
-        initial_codes = _finite("initial_codes", _batches.to_numpy(initial_codes))
-        if initial_codes.shape != shape:
-            raise _checks.invalid("initial_codes.shape", initial_codes.shape, str(shape))
-
-    solver = PieceSolver(dictionary, l1, x.shape[1:], method, masked=mask is not None)
-    codes, objective = np.empty(shape, "float32"), np.empty(len(x))
-
-    def solve(first: int) -> tuple[int, bool]:
-        rows = slice(first, first + solver.size)
-        codes[rows], objective[rows], spent, enough = solver.solve(
-            x[rows],
-            None if mask is None else mask[rows],
-            None if initial_codes is None else initial_codes[rows],
-            tolerance,
-            max_iterations,
+    x, mask = _arguments.signals(x, mask)
+    dictionary = _arguments.complete("dictionary", dictionary).astype("float64")
+    _arguments.check_shapes(x, dictionary, _checks.choice("padding", padding, ("valid", "full")))
+    l1, groups = _arguments.penalties(l1, groups, len(dictionary))
+    problem = Lasso(
+        x=x,
+        dictionary=dictionary,
+        l1=l1,
+        l2=_checks.number("l2", l2),
+        positive=bool(positive),
+        groups=groups,
+        padding=padding if x.ndim > 2 else "valid",
+        mask=mask,
+        start=_arguments.start(initial_codes, code_shape(x, dictionary, padding)),
+        tolerance=_checks.positive("tolerance", tolerance),
+        max_iterations=_checks.integer("max_iterations", max_iterations),
+    )
+    found = _solve(problem, _checks.choice("method", method, _METHODS))
+    iterations, missed = int(found.iterations.max(initial=0)), np.sum(~found.solved)
+    if missed:
+        advice = (
+            "Raise `max_iterations` or `tolerance`, or go on from `initial_codes`"
+            if iterations >= max_iterations
+            else "Rounding allows no closer proof: raise `tolerance` or `l1`"
         )
-        return spent, enough
-
-    # A piece's operations are too small to keep the cores busy, so several pieces run at once.
-    with ThreadPoolExecutor(_PIECES_AT_ONCE) as pool:
-        outcomes = list(pool.map(solve, range(0, len(x), solver.size)))
-    iterations = max((spent for spent, _ in outcomes), default=0)
-    converged = all(enough for _, enough in outcomes)
-    if not converged:
         warnings.warn(
-            f"sparse_code did not reach tolerance={tolerance} in {max_iterations} iterations of "
-            f"{method}. Raise `max_iterations` or `tolerance`, or go on from `initial_codes`.",
+            f"sparse_code did not reach tolerance={tolerance} for {missed} of {len(x)} samples in "
+            f"{iterations} iterations; the result's `gap` says how close each came. {advice}.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    return SparseCodeResult(codes, objective, iterations, converged)
-
-
-def decode(codes: Any, dictionary: Any) -> Array:
-    """The signals that `codes` stand for: `codes @ dictionary`, or its convolutional form.
-
-    Examples:
-        >>> decode(np.ones((1, 4, 4, 2)), np.ones((2, 3, 3, 1))).shape
-        (1, 6, 6, 1)
-    """
-    codes, dictionary = (_batches.to_numpy(a).astype("float32") for a in (codes, dictionary))
-    if (
-        codes.ndim != dictionary.ndim
-        or codes.ndim not in (2, 4)
-        or codes.shape[-1] != len(dictionary)
-    ):
-        raise _checks.invalid("codes.shape", codes.shape, f"of codes for {dictionary.shape} atoms")
-    return _batches.to_numpy(synthesize(*map(ops.convert_to_tensor, (codes, dictionary))))
+    return SparseCodeResult(found.codes, found.objective, iterations, not missed, found.gap)

@@ -1,75 +1,96 @@
+import copy
+import pickle
+from contextlib import nullcontext
+
+import keras
 import numpy as np
 import pytest
-import reference
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
-from support import array, normal, tensorflow_only
+from lasso import Problem, assert_promise
+from numpy.testing import assert_allclose, assert_array_equal
+from support import BACKEND, normal, tensorflow_only
 
-from keras_contrast._ops import synthesis
-from keras_contrast.solvers import ConvergenceWarning, _iterations, decode, sparse_code
+from keras_contrast._backend import compiled
+from keras_contrast.solvers import ConvergenceWarning, SparseCodeResult, _iterations, sparse_code
 
-every_method = pytest.mark.parametrize("method", ["admm", "fista", "ista"])
+every_method = pytest.mark.parametrize("method", ["active_set", "admm", "fista", "ista"])
 X, ATOMS = normal(6, 12), normal(20, 12, seed=1) * np.exp(normal(20, 1, seed=2))
-
-
-def assert_optimal(result, x, atoms, l1, tolerance, mask=None):
-    x, codes = x.reshape(len(x), -1).astype("float64"), result.codes.reshape(len(x), -1)
-    mask = np.ones(x.shape) if mask is None else mask.reshape(x.shape)
-    reached = np.square((x - codes @ atoms) * mask).sum(1) + l1 * np.abs(codes).sum(1)
-    best = sum(
-        reference.lasso_minimum(row, atoms, l1, seen) for row, seen in zip(x, mask, strict=True)
-    )
-    assert result.converged
-    assert_allclose(result.objective, reached, 1e-4, 1e-6)
-    assert reached.sum() / best - 1 < 1.5 * tolerance
+MASK = normal(*X.shape, seed=3) > -0.5
+GROUPS = np.arange(20) % 6 * 3 - 4
 
 
 @every_method
-@pytest.mark.parametrize("tolerance", [1e-2, 1e-4])
-@pytest.mark.parametrize("masked", [False, True])
-def test_tolerance_bounds_the_excess(method, tolerance, masked):
-    mask = normal(*X.shape, seed=3) > -0.5 if masked else None
-    x = np.where(mask, X, np.nan) if masked else X
-    result = sparse_code(
-        x, ATOMS, 0.7, method=method, tolerance=tolerance, mask=mask, max_iterations=5000
-    )
-    assert_optimal(result, X, ATOMS, 0.7, tolerance, mask)
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-6])
+def test_tolerance_holds_for_each_sample(method, tolerance):
+    x = X * np.geomspace(0.3, 3, 6, dtype="float32")[:, None]
+    result = sparse_code(x, ATOMS, 0.7, method=method, tolerance=tolerance, max_iterations=10**5)
+    assert_promise(result, x, ATOMS, 0.7, tolerance)
 
 
 @pytest.mark.parametrize(
-    ("method", "masked"), [("admm", False), ("admm", True), ("fista", True), ("ista", False)]
+    ("method", "options"),
+    [
+        ("admm", {"mask": MASK}),
+        ("admm", {"l1": np.linspace(0, 2, 20)}),
+        ("admm", {"l1": 0, "positive": True}),
+        ("auto", {"groups": GROUPS}),
+        ("auto", {"groups": GROUPS, "l1": GROUPS / 4 + 1}),
+        ("auto", {"groups": GROUPS, "l2": 0.3, "positive": True, "mask": MASK}),
+        ("fista", {"l2": 0.3, "mask": MASK}),
+    ],
 )
-def test_images(method, masked):
-    x, atoms = normal(2, 7, 6, 2), normal(3, 3, 4, 2, seed=1)
-    mask = normal(*x.shape, seed=3) > -0.5 if masked else None
-    result = sparse_code(x, atoms, 1.5, method=method, mask=mask)
-    matrix = reference.synthesis_matrix(atoms, 7, 6)
-    assert result.codes.shape == (2, 5, 3, 3)
-    assert_optimal(result, x, matrix, 1.5, 1e-4, mask)
-    assert_allclose(
-        decode(result.codes, atoms).reshape(2, -1), result.codes.reshape(2, -1) @ matrix, atol=1e-5
-    )
+def test_options_of_the_iterative_methods(method, options):
+    options = {"l1": 0.7, **options}
+    x = np.where(options.get("mask", True), X, np.nan)
+    assert_promise(sparse_code(x, ATOMS, method=method, **options), X, ATOMS, **options)
+
+
+@pytest.mark.parametrize(
+    ("method", "size", "taps", "options"),
+    [
+        ("auto", (7, 6), (3, 4), {}),
+        ("fista", (7, 6), (3, 4), {"mask": normal(2, 7, 6, 1) > -0.5}),
+        ("auto", (2, 5), (3, 2), {"padding": "full", "mask": normal(2, 2, 5, 2) > -0.5}),
+        ("auto", (13,), (4,), {"padding": "full", "groups": [0, 1, 0], "positive": True}),
+        ("auto", (13,), (4,), {"l2": 0.2, "l1": np.array([0, 1, 2])}),
+    ],
+)
+def test_convolutions(method, size, taps, options):
+    x, atoms, options = normal(2, *size, 2), normal(3, *taps, 2, seed=1), {"l1": 1.5, **options}
+    result = sparse_code(x, atoms, method=method, **options)
+    grown = (np.array(taps) - 1) * (1 if "padding" in options else -1)
+    assert result.codes.shape == (2, *(size + grown), 3)
+    assert_promise(result, x, atoms, **options)
+    if method == "auto":
+        assert sparse_code(x, atoms, initial_codes=result.codes, **options).converged
 
 
 @given(st.integers(0, 999), st.floats(-2, 0.5), st.floats(-3, 3))
-def test_any_penalty_at_any_scale(seed, log_l1, log_scale):
-    x, atoms = normal(6, 12, seed=seed), normal(20, 12, seed=seed + 1) + 0.5
-    scale, l1 = 10**log_scale, 10**log_l1
-    result = sparse_code(x * scale, atoms, l1 * scale, max_iterations=5000)
-    result = result._replace(codes=result.codes / scale, objective=result.objective / scale**2)
-    assert_optimal(result, x, atoms, l1, 1e-4)
+def test_both_kinds_of_method_agree_at_any_scale(seed, log_l1, log_scale):
+    x, atoms = normal(6, 12, seed=seed) * 10**log_scale, normal(20, 12, seed=seed + 1) + 0.5
+    l1 = 10 ** (log_l1 + log_scale)
+    best = sparse_code(x.astype("float64"), atoms, l1, tolerance=1e-10).objective
+    result = sparse_code(x, atoms, l1, method="admm")
+    excess = Problem(x, atoms, l1).objective(result.codes) - best
+    assert (-1e-9 * best <= excess).all()
+    assert (excess <= result.gap).all()
+    assert (result.gap <= 1e-4 * best).all()
 
 
 @every_method
 def test_a_known_answer(method):
-    assert sparse_code([[1]], [[10]], 2, method=method).codes.item() == pytest.approx(0.09, 1e-3)
+    # The other features are there to share compiled code with the other tests.
+    codes = sparse_code(np.eye(6, 12), 10 * np.eye(20, 12), 2, method=method).codes
+    assert_allclose(codes, 0.09 * np.eye(6, 20), 2e-3)
 
 
-def test_no_penalty_is_least_squares():
-    result = sparse_code(X, ATOMS[:5], 0)
-    assert result.converged
-    assert_allclose(result.codes, X @ np.linalg.pinv(ATOMS[:5]), atol=1e-2)
+@pytest.mark.parametrize("method", ["auto", "admm"])
+def test_no_penalty_is_least_squares(method):
+    atoms = ATOMS * (np.arange(20) < 5)[:, None]
+    codes = sparse_code(X, atoms, 0, method=method).codes
+    assert_allclose(codes, X @ np.linalg.pinv(atoms), atol=1e-2)
+    assert sparse_code(X, ATOMS, 0, method=method).objective.max() < 1e-10
 
 
 @every_method
@@ -77,62 +98,101 @@ def test_degenerate_problems(method):
     atoms, x = ATOMS.copy(), X.copy()
     atoms[0], atoms[1], x[0] = 0, atoms[2], 0
     result = sparse_code(x, atoms, 1.0, method=method)
-    assert_optimal(result, x, atoms, 1.0, 1e-4)
+    assert_promise(result, x, atoms, 1.0)
     assert not result.codes[:, 0].any()
-    for nothing in (
-        sparse_code(x, atoms, 1e9, method=method),
-        sparse_code(x, 0 * atoms, 1, method=method),
-    ):
-        assert nothing.converged
-        assert not nothing.codes.any()
-    assert sparse_code(x[:0], atoms, 1).codes.shape == (0, 20)
+    for arguments in [(atoms, 1e9), (atoms, 1e300), (0 * atoms, 1), (0 * atoms, 0)]:
+        assert not sparse_code(x, *arguments, method=method).codes.any()
+    assert sparse_code(x[:0], atoms, 1, method=method).codes.shape == (0, 20)
 
 
-@pytest.mark.parametrize("method", ["admm", "fista"])
-@pytest.mark.parametrize("mask", [None, normal(*X.shape, seed=3) > -0.5])
-def test_a_warm_start_saves_work(method, mask):
-    cold = sparse_code(X, ATOMS, 0.1, method=method, tolerance=1e-6, mask=mask, max_iterations=9999)
-    warm = sparse_code(X, ATOMS, 0.1, method=method, initial_codes=cold.codes, mask=mask)
-    assert warm.iterations <= 30 < cold.iterations
+@pytest.mark.parametrize("method", ["auto", "admm", "fista"])
+def test_a_warm_start_saves_work(method):
+    cold = sparse_code(X, ATOMS, 0.1, method=method, tolerance=1e-6)
+    warm = sparse_code(X, ATOMS, 0.1, method=method, initial_codes=cold.codes)
+    assert warm.iterations <= cold.iterations / 3
     assert_allclose(warm.objective, cold.objective, 1e-4)
 
 
-def test_reports_when_it_gives_up():
-    with pytest.warns(ConvergenceWarning, match="max_iterations"):
-        result = sparse_code(X, ATOMS, 0.01, method="ista", max_iterations=7)
-    assert (result.converged, result.iterations) == (False, 7)
+@pytest.mark.parametrize("method", ["auto", "active_set", "ista"])
+def test_reports_when_it_gives_up(method):
+    with pytest.warns(ConvergenceWarning, match=r"for 6 of 6 samples.*max_iterations"):
+        result = sparse_code(X, ATOMS, 0.01, method=method, max_iterations=3)
+    assert (result.converged, result.iterations) == (False, 3)
+    best = Problem(X, ATOMS, 0.01).minimum()
+    assert (result.objective - result.gap <= best).all()
 
 
-def test_pieces_join_up():
-    x = normal(5000, 8)
-    codes = sparse_code(x, np.eye(256, 8), 1.0, tolerance=1e-6).codes
-    assert_allclose(codes[:, :8], np.sign(x) * np.maximum(np.abs(x) - 0.5, 0), atol=2e-3)
+@pytest.mark.one_backend
+@pytest.mark.parametrize("method", ["auto", "admm"])
+def test_pieces_join_up(method, monkeypatch):
+    monkeypatch.setattr("keras_contrast.solvers._pieces._CODES_PER_PIECE", 256 * 20)
+    x = normal(270, 12)
+    assert_promise(sparse_code(x, ATOMS, 0.7, method=method), x, ATOMS, 0.7)
 
 
 @tensorflow_only
-def test_other_values_and_row_counts_reuse_the_compiled_code():
-    sparse_code(X, ATOMS, 1.0)
-    traces = _iterations.admm.experimental_get_tracing_count()
-    sparse_code(normal(17, 12), 2 * ATOMS, 0.3, tolerance=1e-3)
-    assert _iterations.admm.experimental_get_tracing_count() == traces
+def test_compiled_code_is_reused_and_new_shapes_are_quiet(monkeypatch, caplog):
+    sparse_code(X, ATOMS, 1.0, method="admm")
+    monkeypatch.setattr(_iterations, "objective_and_gap", None)
+    assert sparse_code(normal(17, 12), 2 * ATOMS, 0.3, method="admm", tolerance=1e-3).converged
+    double = compiled(lambda x: 2 * x)
+    for size in range(1, 7):
+        double(keras.ops.ones(size))
+    assert "retracing" not in caplog.text
 
 
-@given(st.integers(0, 999))
-def test_step_bounds_are_above_the_norm_and_close(seed):
-    matrix, atoms = normal(9, 14, seed=seed), normal(3, 3, 2, 2, seed=seed)
-    ratio = array(synthesis.squared_norm_bound(matrix)) / np.linalg.norm(matrix, 2) ** 2
-    assert 0.9999 < ratio < 1.05
-    exact = np.linalg.norm(reference.synthesis_matrix(atoms, 9, 8), 2) ** 2
-    assert 0.9999 < array(synthesis.convolution_norm_bound(atoms, 9, 8)) / exact < 1.3
+def test_the_result_is_still_four_values():
+    result = sparse_code(X, ATOMS, 1.0)
+    codes, objective, iterations, converged = result
+    assert result._fields == ("codes", "objective", "iterations", "converged")
+    assert SparseCodeResult(codes, objective, iterations, converged).codes is result[0]
+    for twin in (pickle.loads(pickle.dumps(result)), copy.copy(result), result._replace(codes=0)):
+        assert_array_equal(twin.gap, result.gap)
+
+
+@pytest.mark.parametrize("method", ["auto", "admm"])
+@pytest.mark.parametrize(
+    ("given", "returned"), [("float64", "float64"), ("float16", "float32"), ("int64", "float32")]
+)
+def test_float64_stays_float64(method, given, returned):
+    assert sparse_code(X.astype(given), ATOMS, 1.0, method=method).codes.dtype == returned
+
+
+def test_a_masked_array_keeps_its_mask():
+    other = normal(12, seed=4) > -1
+    x = np.ma.array(np.where(MASK, X, np.nan), mask=~MASK)
+    assert_promise(sparse_code(x, ATOMS, 0.7), X, ATOMS, 0.7, mask=MASK)
+    assert_promise(sparse_code(x, ATOMS, 0.7, mask=other), X, ATOMS, 0.7, mask=MASK & other)
+
+
+@pytest.mark.skipif(BACKEND == "jax", reason="JAX itself refuses to turn a tracer into an array")
+def test_a_cut_gradient_is_announced():
+    x = keras.Variable(X)
+    with pytest.importorskip(BACKEND).GradientTape() if BACKEND == "tensorflow" else nullcontext():
+        with pytest.warns(UserWarning, match="No gradient will reach `x`"):
+            sparse_code(2 * x, ATOMS, 1.0)
+        assert sparse_code(keras.ops.stop_gradient(2 * x), ATOMS, 1.0).converged
+    with pytest.raises(ValueError, match=r"`x` must hold values.*UnrolledLISTA"):
+        sparse_code(keras.Input((12,)), ATOMS, 1.0)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"l1": -1}, "l1=-1"),
+        ({"l1": -np.ones(20)}, r"min\(l1\)=-1"),
+        ({"l1": np.ones(3)}, r"l1.shape=\(3,\)"),
+        ({"l1": np.arange(20), "groups": GROUPS}, "same for all atoms of a group.*0 and 6"),
+        ({"l2": -1}, "l2=-1"),
+        ({"groups": [0, 1]}, "20 integers"),
+        ({"groups": GROUPS, "method": "active_set"}, "method='active_set'"),
         ({"method": "lars"}, "method='lars'"),
+        ({"padding": "same"}, "padding='same'"),
         ({"x": X[:, :5]}, r"x.shape=\(6, 5\)"),
         ({"x": X * np.nan}, "`x` must be finite"),
+        ({"x": X * 1j}, "`x.dtype` must be real"),
+        ({"dictionary": ATOMS * 1j}, "`dictionary.dtype` must be real"),
+        ({"dictionary": np.ma.masked_less(ATOMS, 0)}, "`dictionary` must have no masked"),
         ({"mask": np.ones((2, 2))}, "mask.shape"),
         ({"initial_codes": np.ones((6, 3))}, "initial_codes.shape"),
         ({"x": normal(1, 3, 3, 1), "dictionary": normal(2, 4, 4, 1)}, "no larger than the images"),

@@ -1,30 +1,16 @@
-import itertools
-
 import keras
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from keras import ops
+from lasso import as_matrix
 from numpy.testing import assert_allclose
 from support import array, normal
 
 from keras_contrast import _sparse
 
 tensor = ops.convert_to_tensor
-
-
-def stamped(atoms, size, padding, strides):
-    """The operator as a matrix: each atom written out at each place where it may lie."""
-    taps = atoms.shape[1:-1]
-    starts = [
-        range(min(s - k, 0), side, s) if padding == "full" else range(0, side - k + 1, s)
-        for side, k, s in zip(size, taps, strides, strict=True)
-    ]
-    rows = []
-    for *corner, atom in itertools.product(*starts, atoms):
-        canvas = np.zeros((*(side + 20 for side in size), atoms.shape[-1]))
-        canvas[tuple(slice(10 + c, 10 + c + k) for c, k in zip(corner, taps, strict=True))] = atom
-        rows.append(canvas[(slice(10, -10),) * len(size)].ravel())
-    return np.array(rows), tuple(map(len, starts))
 
 
 @pytest.mark.parametrize("padding", ["valid", "full"])
@@ -40,7 +26,7 @@ def stamped(atoms, size, padding, strides):
 )
 def test_convolution_is_its_matrix(size, taps, strides, padding):
     atoms, x = normal(3, *taps, 2), normal(2, *size, 2, seed=1)
-    matrix, code_size = stamped(atoms, size, padding, strides)
+    matrix, code_size = as_matrix(atoms, size, padding, strides)
     operator = _sparse.Convolution(tensor(atoms), padding, strides)
     codes = normal(2, *code_size, 3, seed=2)
     assert operator.code_size(size) == code_size
@@ -51,6 +37,17 @@ def test_convolution_is_its_matrix(size, taps, strides, padding):
     assert operator.code_size(operator.synthesize(tensor(codes)).shape[1:-1]) == code_size
     here, anywhere = (array(operator.squared_norm_bound(known)) for known in (size, None))
     assert np.linalg.norm(matrix, 2) ** 2 <= min(here, anywhere) * 1.0001
+
+
+@given(st.integers(0, 999))
+def test_step_bounds_are_above_the_norm_and_close(seed):
+    for atoms, size, slack in [
+        (normal(9, 14, seed=seed), (), 1.05),
+        (normal(3, 3, 2, 2, seed=seed), (9, 8), 1.3),
+    ]:
+        exact = np.linalg.norm(as_matrix(atoms, size)[0], 2) ** 2
+        bound = _sparse.operator_for(tensor(atoms)).squared_norm_bound(size)
+        assert 0.9999 < array(bound) / exact < slack
 
 
 def test_the_norm_bound_for_any_size_is_close():

@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lasso import Problem, assert_promise
+from numpy.testing import assert_allclose, assert_array_equal
+from support import normal
+
+from keras_contrast.solvers import ConvergenceWarning, _cpu, omp, sparse_code
+
+pytestmark = pytest.mark.one_backend
+precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
+
+
+def planted(dtype, count=20):
+    random, codes = np.random.default_rng(0), np.zeros((count, 128))
+    for row in codes:
+        row[random.choice(128, 4, replace=False)] = random.uniform(1, 2, 4) * [1, -1, 1, -1]
+    atoms = normal(128, 64) / 8
+    return (codes @ atoms).astype(dtype), atoms, codes
+
+
+def awkward(seed, distance):
+    """Atoms that are zero, repeated, opposite, nearly parallel, or sums of others."""
+    atoms = normal(24, 10, seed=seed).astype("float64")
+    atoms[0], atoms[1], atoms[2], atoms[3] = 0, atoms[20], -atoms[20], (atoms[21] + atoms[22]) / 2
+    atoms[4:10] = atoms[18:] + distance * normal(6, 10, seed=seed + 1)
+    return atoms
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 999), st.sampled_from(["float32", "float64"]), *[st.booleans()] * 5)
+def test_any_mix_of_options(seed, dtype, weighted, positive, ridge, masked, warm):
+    x, atoms = normal(9, 8, seed=seed).astype(dtype), normal(14, 8, seed=seed + 1)
+    options = {
+        "l1": np.abs(normal(14, seed=seed + 2)) * (np.arange(14) > 1) if weighted else 0.5,
+        "positive": positive,
+        "l2": 0.3 * ridge,
+        **({"mask": normal(9, 8, seed=seed + 3) > -1} if masked else {}),
+    }
+    start = normal(9, 14, seed=seed + 4) if warm else None
+    result = sparse_code(x, atoms, method="active_set", initial_codes=start, **options)
+    assert_promise(result, x, atoms, **options)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 999), st.floats(-9, -1), st.floats(-4, 0.5))
+def test_awkward_atoms_are_safe(seed, log_distance, log_l1):
+    x, atoms, l1 = normal(40, 10, seed=seed + 2), awkward(seed, 10**log_distance), 10**log_l1
+    result = sparse_code(x, atoms, l1, method="active_set")
+    exact = sparse_code(x.astype("float64"), atoms, l1, method="active_set", tolerance=1e-7)
+    problem = Problem(x, atoms, l1)
+    # Optimality, checked without the solver: no atom pulls harder than the penalty.
+    assert np.abs(2 * problem.residual(exact.codes) @ atoms.T).max() <= l1 * (1 + 1e-6)
+    assert (problem.objective(result.codes) - exact.objective <= result.gap).all()
+    assert not result.codes[:, 0].any()
+
+
+@precisions
+def test_many_active_atoms_that_come_and_go(dtype):
+    x, atoms = normal(20, 90).astype(dtype), normal(200, 90, seed=1) + 0.3
+    result = sparse_code(x, atoms, 0.2, method="active_set")
+    assert result.iterations > 1.2 * (result.codes != 0).sum(1).max() > 90
+    assert_promise(result, x, atoms, 0.2)
+
+
+def test_ordinary_float32_problems_need_no_second_try(monkeypatch):
+    tried, solve = [], _cpu.driver._lasso
+    monkeypatch.setattr(_cpu.driver, "_lasso", lambda *a: tried.append(a[1]) or solve(*a))
+    sparse_code(normal(200, 90), normal(200, 90, seed=1) + 0.3, 4.0)
+    assert tried == ["float32"]
+
+
+@precisions
+@pytest.mark.parametrize("l1", [1e-3, 1e-5])
+def test_exact_recovery(dtype, l1):
+    x, atoms, codes = planted(dtype)
+    found = sparse_code(x, atoms, l1).codes
+    assert np.median((found != 0).sum(1)) == 4
+    assert_allclose(found, codes, atol=3 * l1)
+
+
+def test_float64_is_solved_to_float64():
+    x, atoms = normal(6, 12).astype("float64"), normal(20, 12, seed=1)
+    assert_promise(sparse_code(x, atoms, 0.7, tolerance=1e-12), x, atoms, 0.7, 1e-12)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_extreme_scales_and_any_layout(scale):
+    x, atoms = normal(12, 12), normal(20, 12, seed=1)
+    scaled = np.asfortranarray(x * scale)
+    scaled.flags.writeable = False
+    found = sparse_code(scaled, atoms.T.copy().T, scale).codes / scale
+    assert_allclose(found, sparse_code(x, atoms, 1.0).codes, atol=1e-4)
+
+
+def forward_selection(x, atoms, count):
+    """The squared residual after trying every atom at every step."""
+    chosen = []
+    for _ in range(count):
+        fits = [atoms[[*chosen, atom]].T for atom in range(len(atoms))]
+        errors = [np.square(x - fit @ np.linalg.lstsq(fit, x)[0]).sum() for fit in fits]
+        chosen.append(np.argmin(errors))
+    return min(errors)
+
+
+@precisions
+@pytest.mark.parametrize("masked", [False, True])
+def test_omp_takes_the_best_atom_at_each_step(dtype, masked):
+    x, atoms = normal(7, 10).astype(dtype), awkward(1, 0.3) * np.exp(normal(24, 1, seed=5))
+    seen = normal(7, 10, seed=6) > (-1 if masked else -9)
+    result = omp(x, atoms, nonzeros=4, mask=seen if masked else None)
+    expected = [forward_selection(r[m], atoms[:, m], 4) for r, m in zip(x, seen, strict=True)]
+    assert_allclose(result.objective, expected, 1e-4)
+    assert_allclose(np.square((x - result.codes @ atoms) * seen).sum(1), expected, 1e-4)
+    assert ((result.codes != 0).sum(1) == 4).all()
+    assert (result.codes.dtype, result.iterations, result.converged) == (dtype, 4, True)
+
+
+@precisions
+def test_omp_recovers_planted_codes_and_stops(dtype):
+    x, atoms, codes = planted(dtype)
+    for found in (omp(x, atoms, nonzeros=10).codes, omp(x, atoms, error=0).codes):
+        assert_array_equal(found != 0, codes != 0)
+        assert_allclose(found, codes, atol=1e-5)
+
+
+@given(st.integers(0, 999), st.floats(-9, -1), st.floats(-6, 1))
+def test_omp_stops_at_the_first_count_within_the_error(seed, log_distance, log_error):
+    x, atoms, error = normal(30, 10, seed=seed + 2), awkward(seed, 10**log_distance), 10**log_error
+    result = omp(x, atoms, error=error)
+    assert (result.objective <= error).all()
+    assert_allclose(np.square(x - result.codes @ atoms).sum(1), result.objective, 1e-3, 1e-6)
+    if result.iterations > 1:
+        assert omp(x, atoms, nonzeros=result.iterations - 1).objective.max() > error
+
+
+def test_omp_says_what_it_cannot_do():
+    with pytest.warns(ConvergenceWarning, match="did not reach error=0.5 for 1 of 2"):
+        assert not omp([[1, 0], [1, 1]], [[1, 0], [2, 0]], error=0.5).converged
+    with pytest.raises(ValueError, match="needs `nonzeros` or `error`"):
+        omp([[1]], [[1]])
+    with pytest.raises(ValueError, match=r"x.shape=\(1, 2\)"):
+        omp([[1, 2]], [[1]], nonzeros=1)
+    assert omp(np.zeros((0, 2)), np.eye(2), nonzeros=5).codes.shape == (0, 2)
