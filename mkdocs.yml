@@ -40,7 +40,7 @@ nav:
   - API reference:
       - layers: api/layers.md
       - models: api/models.md
-      - solvers: api/solvers.md
+      - solvers, estimators: api/solvers.md
       - training, optimizers: api/training.md
       - tuning: api/tuning.md
       - data: api/data.md

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from keras_contrast import analysis, data, layers, models, optimizers, plots, solvers, training
 
 if TYPE_CHECKING:
-    from keras_contrast import tuning
+    from keras_contrast import estimators, tuning
 
 __version__ = "0.1.0"
 __all__ = [
     "analysis",
     "data",
+    "estimators",
     "layers",
     "models",
     "optimizers",
@@ -24,7 +25,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # `tuning` imports keras-tuner, which most programs never need.
-    if name == "tuning":
-        return importlib.import_module("keras_contrast.tuning")
+    # These import scikit-learn and keras-tuner, which most programs never need.
+    if name in ("estimators", "tuning"):
+        return importlib.import_module(f"keras_contrast.{name}")
     raise AttributeError(f"module 'keras_contrast' has no attribute {name!r}")
