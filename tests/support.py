@@ -29,9 +29,24 @@ def run_python(*arguments, cwd=None, check=True, **environment):
     return result
 
 
+def build(layer, shape):
+    """Outside `jax.jit`, JAX would compile each operation of a real call by itself."""
+    layer(keras.KerasTensor(shape) if BACKEND == "jax" else np.zeros(shape, "float32"))
+
+
+def call(layer, x):
+    """`layer(x)`, which JAX compiles in one piece."""
+    if BACKEND != "jax":
+        return layer(x)
+    import jax
+
+    build(layer, x.shape)
+    return jax.jit(lambda x: layer(x))(x)
+
+
 def gradients(layer, x, upstream=1.0, xla=False):
     """The output, and the gradients of Σ upstream · output for the input and each weight."""
-    layer(x[:1])
+    build(layer, x.shape)
     fixed = [ops.convert_to_tensor(v) for v in layer.non_trainable_variables]
     inputs = [
         ops.convert_to_tensor(np.array(v)) for v in (x, *map(array, layer.trainable_variables))
@@ -69,7 +84,7 @@ def gradients(layer, x, upstream=1.0, xla=False):
 
 def assert_matches(layer, x, formula, xla=False):
     """`formula(x, *stored trainable weights)` in float64 gives the values and the gradients."""
-    layer(x[:1])
+    build(layer, x.shape)
     point = [np.asarray(array(v), "float64") for v in (x, *layer.trainable_variables)]
     expected = formula(*point)
     upstream = normal(*expected.shape, seed=1)
@@ -90,7 +105,7 @@ def assert_matches(layer, x, formula, xla=False):
 
 def perturb(layer, shape, scale=0.1):
     """Build `layer` and move its weights off their special initial values."""
-    layer(np.zeros(shape, "float32"))
+    build(layer, shape)
     for seed, weight in enumerate(layer.trainable_weights):
         weight.assign(array(weight) + scale * normal(*weight.shape, seed=seed + 10))
     return layer

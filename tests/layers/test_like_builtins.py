@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from catalogue import FIXED_SIZE, IMAGE_LAYERS, IMAGES, LAYERS, SHAPE, make, side_by_side
 from numpy.testing import assert_allclose
-from support import BACKEND, XLA_MODES, array, gradients, normal
+from support import BACKEND, XLA_MODES, array, call, gradients, normal
 
 from keras_contrast import layers
 
@@ -75,7 +75,7 @@ def test_can_be_frozen(name):
 def test_mixed_precision_on_a_checkerboard(name, policy):
     board = 1000.0 * (np.indices(IMAGES.shape).sum(0) % 2).astype("float32")
     expected, layer = array(make(name)(board)), make(name, dtype=policy)
-    y = layer(board)
+    y = call(layer, board)
     assert keras.backend.standardize_dtype(y.dtype) == layer.compute_dtype
     fits = np.abs(expected) < 6e4
     tolerance = 0.03 * np.abs(expected).max()
@@ -87,7 +87,7 @@ def test_mixed_precision_on_a_checkerboard(name, policy):
 def test_channels_first(name):
     first = np.moveaxis(IMAGES, 3, 1)
     layer = make(name, first, data_format="channels_first")
-    y = array(layer(first))
+    y = array(call(layer, first))
     assert layer(keras.Input(first.shape[1:])).shape[1:] == y.shape[1:]
     assert_allclose(
         np.moveaxis(y, 1, 3) if y.ndim == 4 else y, array(make(name)(IMAGES)), atol=1e-4
@@ -97,13 +97,13 @@ def test_channels_first(name):
 @pytest.mark.parametrize("name", sorted(set(LAYERS) - FIXED_SIZE))
 def test_unknown_image_size(name):
     layer = make(name)
-    model = call = keras.Sequential([keras.Input((None, None, 3)), layer])
+    model = keras.Sequential([keras.Input((None, None, 3)), layer])
     if BACKEND == "tensorflow":
         import tensorflow as tf
 
-        call = tf.function(model, input_signature=[tf.TensorSpec((None, None, None, 3))])
+        model = tf.function(model, input_signature=[tf.TensorSpec((None, None, None, 3))])
     for x in (IMAGES, IMAGES[:2, :9, :7]):
-        assert_allclose(array(call(x)), array(layer(x)), atol=1e-4)
+        assert_allclose(array(call(model, x)), array(call(layer, x)), atol=1e-4)
 
 
 @every_layer
