@@ -16,8 +16,8 @@ def _overlap_add(shifted: Tensor, axis: int) -> Tensor:
     """Sum over the first axis, moving entry i by i places along `axis` of what remains."""
     count, others = shifted.shape[0], range(len(shifted.shape) - 1)
     parts = [
-        ops.pad(shifted[i], [(i, count - 1 - i) if a == axis else (0, 0) for a in others])
-        for i in range(count)
+        ops.pad(part, [(i, count - 1 - i) if a == axis else (0, 0) for a in others])
+        for i, part in enumerate(ops.unstack(shifted))
     ]
     return functools.reduce(ops.add, parts)
 

@@ -123,7 +123,7 @@ class UnrolledLISTA(ImageLayer):
 
         @functools.cache
         def first() -> Tensor:
-            return ops.convert_to_tensor(draw(bank, dtype=self.variable_dtype))
+            return ops.cast(draw(bank, dtype=self.variable_dtype), self.variable_dtype)
 
         # In one variable, the decoder is no cause for Keras to warn of missing gradients.
         self._kernels = self.add_weight(

@@ -1,0 +1,85 @@
+"""How near `UnrolledLISTA` comes to the lasso's optimum at each depth, beside FISTA.
+
+Each depth starts as ISTA and trains on crops of five photographs; the sixth is scored.
+"""
+
+import functools
+
+import keras
+import numpy as np
+import records
+from keras import ops
+from sklearn.decomposition import MiniBatchDictionaryLearning
+
+import keras_contrast as kc
+from keras_contrast import _sparse
+
+L1 = 1.0
+FORMS = {
+    "dense": {"atoms": 128, "side": 9, "crop": 9, "batch": 128, "updates": 600, "rate": 3e-3},
+    "convolutional": {"atoms": 16, "side": 7, "crop": 20, "batch": 4, "updates": 300, "rate": 1e-2},
+}
+
+
+def problem(form: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The dictionary, the training signals and the held-out ones."""
+    atoms, side, crop, batch, updates, _ = FORMS[form].values()
+    normalize = kc.layers.LocalContrastNorm()
+    *seen, unseen = (
+        ops.convert_to_numpy(normalize(x[None]))[0] for x in kc.data.sample_photographs()
+    )
+    learner = MiniBatchDictionaryLearning(atoms, alpha=L1 / 2, max_iter=1, random_state=0)
+    patches = kc.data.extract_patches(seen, side, 5000, seed=0)
+    dictionary = learner.fit(patches.reshape(len(patches), -1)).components_
+    arrays = (
+        dictionary.reshape(atoms, side, side, 1),
+        kc.data.extract_patches(seen, crop, batch * updates, seed=1),
+        kc.data.extract_patches([unseen], crop, batch * 8, seed=2),
+    )
+    return tuple(a.reshape(len(a), -1) if form == "dense" else a for a in arrays)
+
+
+def measure(form: str, depths: list[int]) -> records.Record:
+    settings, (dictionary, training, held_out) = FORMS[form], problem(form)
+    operator = _sparse.operator_for(ops.convert_to_tensor(dictionary), "full")
+    penalty, fit = _sparse.L1(L1 / 2), _sparse.LeastSquares(operator, held_out)
+    step = 1 / operator.squared_norm_bound(held_out.shape[1:-1])
+
+    def objective(x, codes):
+        return 2 * (_sparse.LeastSquares(operator, x).value(codes) + penalty.value(codes))
+
+    def score(codes) -> float:
+        return float(ops.mean(objective(held_out, codes)))
+
+    def fista(steps: int) -> float:
+        start = _sparse.FistaState.at(ops.zeros_like(operator.analyze(held_out)))
+        state = _sparse.fista(
+            lambda _, z: _sparse.proximal_step(z, fit, penalty, step), start, steps
+        )
+        return score(state.codes)
+
+    best, excess = fista(1000), {"ista": [], "fista": [], "trained": []}
+    for depth in depths:
+        layer = kc.layers.UnrolledLISTA.from_dictionary(dictionary, L1, depth, padding="full")
+        excess["ista"].append(score(layer(held_out)) / best - 1)
+        excess["fista"].append(fista(depth) / best - 1)
+        model = keras.Sequential([layer])
+        rate = keras.optimizers.schedules.CosineDecay(settings["rate"], settings["updates"])
+        model.compile(keras.optimizers.Adam(rate, beta_2=0.99), objective, jit_compile=False)
+        model.fit(training, training, batch_size=settings["batch"], verbose=0)
+        excess["trained"].append(score(layer(held_out)) / best - 1)
+        print(form, depth, {name: round(values[-1], 4) for name, values in excess.items()})
+    return {"optimum": best, **excess}
+
+
+if __name__ == "__main__":
+    parser = records.parser(__doc__)
+    parser.add_argument("--depths", type=int, nargs="+", default=list(range(1, 11)))
+    args = parser.parse_args()
+    for form, settings in FORMS.items():
+        keras.utils.set_random_seed(0)
+        records.recorded(
+            args.results / "unrolled" / form,
+            {**settings, "l1": L1, "depths": args.depths},
+            functools.partial(measure, form, args.depths),
+        )
