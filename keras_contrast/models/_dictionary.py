@@ -44,12 +44,10 @@ class Dictionary(keras.layers.Layer):
     def create(self, layout: Layout, connection_table: Array) -> None:
         channels, units = connection_table.shape
         shape = (units, *layout.window, channels)
-        start = self.start
-        if start is not None and (not layout.window or start.ndim == len(shape)):
-            start = layout.to_core(start)
+        start = None if self.start is None else layout.to_core(self.start)
         if start is not None and start.shape != shape:
             expected = layout.from_core(np.empty(shape)).shape
-            raise _checks.invalid("dictionary.shape", np.shape(self.start), f"{expected}")
+            raise _checks.invalid("dictionary.shape", layout.from_core(start).shape, str(expected))
         self.support = connection_table.T.reshape(units, *[1] * len(layout.window), channels)
         self._normalize = _UnitAtoms(self.support)
         noise = keras.initializers.RandomNormal(seed=self.seed)

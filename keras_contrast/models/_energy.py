@@ -10,7 +10,7 @@ from keras import ops
 from keras_contrast import _backend, _batches, _checks, _sparse, solvers
 from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._ops.sums import per_sample
-from keras_contrast._types import Array, Tensor
+from keras_contrast._types import Array, Config, Tensor
 from keras_contrast.models._layout import Layout
 from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy
 
@@ -61,18 +61,25 @@ class Energy(NamedTuple):
     def minimize(self, x: Tensor, start: Tensor, iterations: int) -> Tensor:
         """The codes after some iterations of FISTA, as a constant of any gradient."""
         fixed = self._held_fixed()
-        arrays = ops.stop_gradient(x), fixed.atoms, ops.stop_gradient(start)
-        options = (self.l1, iterations, fixed.label_term, self.on_magnitudes, self.layout.padding)
-        if not self.layout.is_one_patch(x):
-            return minimize_energy(*arrays, *options)
-        codes = minimize_energy(*map(_flat, arrays), *options)
-        return ops.reshape(codes, (-1, *start.shape[1:]))
+        arrange = _flat if self.layout.is_one_patch(x) else ops.convert_to_tensor
+        codes = minimize_energy(
+            arrange(ops.stop_gradient(x)),
+            arrange(fixed.atoms),
+            arrange(ops.stop_gradient(start)),
+            self.l1,
+            iterations,
+            fixed.label_term,
+            self.on_magnitudes,
+            self.layout.padding,
+        )
+        return ops.reshape(codes, ops.shape(start))
 
     def sparse_code(
         self, x: Array, *, mask: Any = None, initial_codes: Any = None, **options: Any
     ) -> Array:
         """The codes to a tolerance, from arrays that are laid out as the user has them."""
-        layout, arrays = self.layout, {"x": x}
+        layout = self.layout
+        arrays: Config = {"x": x}
         if mask is not None:
             try:
                 arrays["mask"] = np.broadcast_to(_batches.to_numpy(mask), x.shape)
@@ -85,9 +92,7 @@ class Energy(NamedTuple):
         arrays["dictionary"] = _batches.to_numpy(self.atoms)
         options = {"l1": float(_batches.to_numpy(self.l1)), **options}
         if not layout.is_one_patch(arrays["x"]):
-            if layout.padding != "valid":
-                options["padding"] = layout.padding
-            return solvers.sparse_code(**arrays, **options).codes
+            return solvers.sparse_code(**arrays, **options, padding=layout.padding).codes
         flat = {name: _flat(values) for name, values in arrays.items()}
         codes = solvers.sparse_code(**flat, **options).codes
         return codes.reshape(len(x), *[1] * len(layout.window), -1)

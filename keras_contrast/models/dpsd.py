@@ -20,15 +20,12 @@ from keras_contrast.models._layout import Layout
 from keras_contrast.models._reseeding import AtomReseeding, Survey
 from keras_contrast.models._self_supervised import SelfSupervisedModel
 from keras_contrast.models._steering import SteeredPenalty
+from keras_contrast.solvers._arguments import complete, is_tensor, real
 from keras_contrast.solvers._discriminative import LabelTerm, pool
 
 _RESEEDING_SAMPLES = 2048
 _CODES_PER_BATCH = 2**19
 _INFERENCE_ITERATIONS = 1000
-
-
-def _is_tensor(value: Any) -> bool:
-    return ops.is_tensor(value) or isinstance(value, keras.KerasTensor | keras.Variable)
 
 
 @serializable
@@ -282,7 +279,7 @@ class DPSD(SelfSupervisedModel):
         return self._total_loss(losses, sample_weight)
 
     def _as_samples(self, x: Any) -> Array:
-        x = _batches.to_numpy(x)
+        x = real("x", x).astype(self.variable_dtype, copy=False)
         if not len(x):
             raise ValueError("`x` must hold at least one sample. Received: an empty array")
         self._ensure_built(x)
@@ -290,7 +287,6 @@ class DPSD(SelfSupervisedModel):
 
     def _in_batches(self, function: Any, x: Array, *others: Array | None) -> Array:
         """`function` of a few samples at a time, and of the same rows of the `others`."""
-        x = x.astype(self.variable_dtype, copy=False)
         size = max(1, _CODES_PER_BATCH // math.prod(self(x[:1]).shape))
         parts = (
             function(*(None if a is None else a[first : first + size] for a in (x, *others)))
@@ -299,6 +295,7 @@ class DPSD(SelfSupervisedModel):
         return np.concatenate([_batches.to_numpy(part) for part in parts])
 
     def _survey(self, samples: Array) -> Survey:
+        samples = self._as_samples(samples)
         energy, target = self._energy(), self._layout.tapered(self._to_core(samples))
 
         def solve(x: Array, target: Tensor) -> Tensor:
@@ -318,6 +315,8 @@ class DPSD(SelfSupervisedModel):
                 laid out like `x`, and `initial_codes` like the result. With `y`, the only option
                 is `max_iterations`.
         """
+        if np.ma.is_masked(x):
+            options["mask"] = np.logical_and(~np.ma.getmaskarray(x), options.get("mask", True))
         x = self._as_samples(x)
         if y is None:
             return self._layout.from_core(self._energy().sparse_code(x, **options))
@@ -339,8 +338,9 @@ class DPSD(SelfSupervisedModel):
     def decode(self, z: Any) -> Tensor:
         """The reconstruction `Dz`, shaped like the input."""
         self._require_built()
-        self._check_codes("z", z := z if _is_tensor(z) else np.asarray(z, self.variable_dtype))
-        if _is_tensor(z):
+        z = z if is_tensor(z) else real("z", z).astype(self.variable_dtype, copy=False)
+        self._check_codes("z", z)
+        if is_tensor(z):
             return self(z, method="decode")
         return _batches.to_numpy(self.call(z, method="decode"))
 
@@ -354,11 +354,11 @@ class DPSD(SelfSupervisedModel):
 
         `energy(x, model(x))` measures the encoder.
         """
-        if _is_tensor(x) or _is_tensor(codes):
-            x = x if _is_tensor(x) else ops.convert_to_tensor(x, self.variable_dtype)
+        if is_tensor(x) or is_tensor(codes):
+            x = x if is_tensor(x) else ops.convert_to_tensor(x, self.variable_dtype)
             self._ensure_built(x)
             return self(x, method="energy", codes=codes)
-        x = self._as_samples(x)
+        x = self._as_samples(complete("x", x))
         codes = self.infer(x) if codes is None else np.asarray(codes)
         self._check_codes("codes", codes)
         if len(codes) != len(x):
@@ -369,8 +369,8 @@ class DPSD(SelfSupervisedModel):
         """The classifier's logits on the encoder's codes."""
         if not self.num_classes:
             raise ValueError("This model has no classifier: give DPSD `num_classes`.")
-        logits = functools.partial(self, method="classify")
-        return logits(x) if _is_tensor(x) else self._in_batches(logits, self._as_samples(x))
+        logits = functools.partial(self.__call__, method="classify")
+        return logits(x) if is_tensor(x) else self._in_batches(logits, self._as_samples(x))
 
     def as_layer(self, patch_shape: Shape | None = None, **options: Any) -> keras.layers.Layer:
         """A convolutional layer that gives, at each position, the codes of the patch there.

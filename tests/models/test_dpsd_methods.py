@@ -94,6 +94,8 @@ def test_infer_takes_the_solvers_options_in_the_encoders_layout():
     assert codes.any()
     spoilt = np.where(seen, x, 100)
     assert_allclose(model.infer(spoilt, mask=seen, initial_codes=codes), codes, atol=0.02)
+    masked = np.ma.array(spoilt, mask=np.broadcast_to(~seen, x.shape))
+    assert_allclose(model.infer(masked), codes, atol=1e-5)
     assert not model.infer(x, l1=1e3).any()
     assert model.infer(x).min() < 0 == model.infer(x, positive=True).min()
 
@@ -129,6 +131,7 @@ def test_other_convolutional_encoders(encoder, shape):
         (lambda: DPSD(keras.layers.Conv1D(2, 3, dilation_rate=2)), "without dilation"),
         (lambda: DPSD(TanhEncoder(5), sparsity=1), "sparsity=1"),
         (lambda: DPSD(TanhEncoder(5)).decode(X), "call `fit` or `build`"),
+        (lambda: functional(dense().infer), "a symbolic tensor"),
         (lambda: dense().decode(X), r"12 atoms. Received: z.shape=\(6, 8\)"),
         (lambda: dense().energy(X, normal(5, 12)), r"len\(codes\)=5"),
         (lambda: dense().infer(X, mask=np.ones(3)), r"mask.shape=\(3,\)"),
