@@ -49,18 +49,18 @@ class Energy(NamedTuple):
         Far above it grows as a logarithm, or the odd sample on which a deep encoder diverges would
         swamp its batch.
         """
-        fixed = self._held_fixed()
+        fixed = self.held_fixed()
         least = fixed.value(x, best) + _TINY_ENERGY
         return 2 * least * ops.log1p(fixed.value(x, predicted) / least)
 
-    def _held_fixed(self) -> "Energy":
+    def held_fixed(self) -> "Energy":
         """The same energy, with its weights as constants of any gradient."""
         term = self.label_term and LabelTerm(*map(ops.stop_gradient, self.label_term))
         return self._replace(atoms=ops.stop_gradient(self.atoms), label_term=term)
 
     def minimize(self, x: Tensor, start: Tensor, iterations: int) -> Tensor:
         """The codes after some iterations of FISTA, as a constant of any gradient."""
-        fixed = self._held_fixed()
+        fixed = self.held_fixed()
         arrange = _flat if self.layout.is_one_patch(x) else ops.convert_to_tensor
         codes = minimize_energy(
             arrange(ops.stop_gradient(x)),
@@ -107,6 +107,7 @@ def _compiled(layout: Layout, on_magnitudes: bool, iterations: int) -> Callable[
 
 
 def compiled_minimize(energy: Energy, x: Tensor, start: Tensor, iterations: int) -> Tensor:
-    """`Energy.minimize`, for use outside a compiled step."""
-    layout, on_magnitudes, *weights = energy
+    """`Energy.minimize`, quick even outside a compiled step."""
+    layout, on_magnitudes, *weights = energy.held_fixed()
+    x, start = ops.stop_gradient(x), ops.stop_gradient(start)
     return _compiled(layout, on_magnitudes, iterations)(x, start, *weights)

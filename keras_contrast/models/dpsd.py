@@ -193,7 +193,7 @@ class DPSD(SelfSupervisedModel):
                 return energy.value(x, self._to_core(codes))
             # At a minimum, the gradient through the codes is zero.
             start = self._to_core(self.call(inputs, training=False))
-            return energy.value(x, energy.minimize(x, start, _INFERENCE_ITERATIONS))
+            return energy.value(x, compiled_minimize(energy, x, start, _INFERENCE_ITERATIONS))
         codes = self.encoder(inputs if layout.window else layout.to_core(inputs), training=training)
         return self._logits(self._to_core(codes)) if method == "classify" else codes
 

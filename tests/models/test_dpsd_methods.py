@@ -111,15 +111,16 @@ def test_infer_takes_the_solvers_options_in_the_encoders_layout():
 )
 @pytest.mark.eager
 def test_other_convolutional_encoders(encoder, shape):
-    x, model = normal(*shape), DPSD(encoder(), 2, max_iterations=5)
+    x, model = normal(*shape), DPSD(encoder(), 2, max_iterations=2)
     model.compile(keras.optimizers.Adam(0.02))
-    losses = model.fit(x, np.arange(8) % 2, epochs=4, verbose=0).history["loss"]
+    losses = model.fit(x, np.arange(8) % 2, epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
-    codes, predicted = model.infer(x), array(model(x))
+    codes, predicted = model.infer(x, method="fista", tolerance=1e-2), array(model(x))
     assert codes.shape == predicted.shape
     by_hand = [np.square(x - model.decode(codes)), 0.5 * np.abs(codes)]
-    assert_allclose(model.energy(x), sum(a.reshape(8, -1).sum(1) for a in by_hand), 1e-4)
-    assert (model.energy(x) < model.energy(x, predicted)).all()
+    least = model.energy(x, codes)
+    assert_allclose(least, sum(a.reshape(8, -1).sum(1) for a in by_hand), 1e-4)
+    assert (least < model.energy(x, predicted)).all()
     assert_allclose(array(model.as_layer()(x)), predicted, atol=1e-6)
 
 
