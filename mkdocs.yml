@@ -30,6 +30,7 @@ nav:
       - Sparse coding: guides/sparse-coding.md
       - Unrolled sparse coding: guides/unrolled.md
       - Recognisers: guides/recognizers.md
+      - Finding defects: guides/novelty.md
       - Tuning: guides/tuning.md
       - Your own data: guides/data.md
       - Saving, export and devices: guides/deployment.md

@@ -5,12 +5,14 @@ from keras_contrast.models.contrastive_noise import ContrastiveNoise
 from keras_contrast.models.dpsd import DPSD
 from keras_contrast.models.features import feature_network
 from keras_contrast.models.networks import caltech101_network, cifar10_network, inversion_network
+from keras_contrast.models.novelty_detector import NoveltyDetector
 from keras_contrast.models.recognizer import Recognizer
 from keras_contrast.models.stage import Stage
 
 __all__ = [
     "DPSD",
     "ContrastiveNoise",
+    "NoveltyDetector",
     "PooledScorer",
     "Recognizer",
     "Stage",

@@ -1,4 +1,4 @@
-"""How every model plugs into `compile`, `fit`, `evaluate` and `predict`."""
+"""How every model plugs into `compile`, `fit`, `evaluate`, `predict` and `export`."""
 
 import inspect
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from keras_contrast import _backend, _batches
-from keras_contrast._types import Array, Config
+from keras_contrast._types import Array, Config, Shape
 from keras_contrast.models._monitoring import FiniteLoss, with_directions
 
 
@@ -37,6 +37,10 @@ class CompiledModel(keras.Model):
     def _before_fit(self, x: Any, y: Any) -> tuple[Any, list[keras.callbacks.Callback]]:
         """Return the `x` to train on, and callbacks to run before the user's."""
         return x, []
+
+    def _any_size_shape(self) -> Shape | None:
+        """The input's shape with its sides left open, if the model takes images of any size."""
+        return None
 
     def _resolve_auto_jit_compile(self) -> bool:
         return _backend.should_add_xla(self) or super()._resolve_auto_jit_compile()
@@ -86,3 +90,15 @@ class CompiledModel(keras.Model):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         return super().predict(_batches.in_tuples(x), *args, **kwargs)
+
+    def export(self, *args: Any, **kwargs: Any) -> None:
+        # Keras would fix the sides at those of the first images that the model saw.
+        arguments = named_arguments(super().export, args, kwargs)
+        if (
+            self.built
+            and arguments.get("input_signature") is None
+            and _backend.exports_open_sizes(arguments.get("format", "tf_saved_model"))
+            and (shape := self._any_size_shape())
+        ):
+            arguments["input_signature"] = [keras.InputSpec(self.input_dtype, shape)]
+        super().export(**arguments)

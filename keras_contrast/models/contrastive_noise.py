@@ -233,6 +233,30 @@ class ContrastiveNoise(NoiseContrastModel):
             y = ops.ones_like(y_pred)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
+    def log_density(self, x: Any) -> Tensor:
+        """The estimated log density of each raw sample, `(n,)`: the logit plus the reference's.
+
+        It needs `reference="gaussian"`, and training on as much reference as data, as in `fit(x)`.
+        If the whitening drops components, it is the density of the projection onto those kept.
+        With `normalize=True` the model sees only a sample's direction and takes its length to be
+        like the noise's, so contrast is lost. A tensor gives a tensor, and an array an array.
+        """
+        if self.reference != "gaussian":
+            raise _checks.invalid("reference", self.reference, "'gaussian' for `log_density`")
+        self._require_built()
+        is_tensor = ops.is_tensor(x) or keras.backend.is_keras_tensor(x)
+        x = x if is_tensor else ops.convert_to_tensor(np.asarray(x, self.variable_dtype))
+        rank, log_volume = self._rank, 0.0
+        if self.whitening is not None:
+            basis, matrix = self.whitening.basis, self.whitening.matrix
+            gains = ops.norm(ops.matmul(ops.transpose(basis), matrix), axis=1)
+            # A layer that was built before `adapt` may have components beyond the data's rank.
+            rank = ops.sum(ops.cast(gains > 0, gains.dtype))
+            log_volume = ops.sum(ops.log(ops.where(gains > 0, gains, 1.0)))
+        energy = ops.sum(ops.square(self._whiten(x)), 1) + rank * math.log(2 * math.pi)
+        values = self(x)[:, 0] - energy / 2 + log_volume
+        return values if is_tensor else _batches.to_numpy(values)
+
     @property
     def nonlinearity(self) -> keras.layers.Layer | None:
         """The layer that computes `g`; `None` with a `scorer`."""

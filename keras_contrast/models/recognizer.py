@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 
-from keras_contrast import _backend, _checks
+from keras_contrast import _checks
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers._weights import fan_in_multiplier
-from keras_contrast.models._bases import CompiledModel, named_arguments
+from keras_contrast.models._bases import CompiledModel
 from keras_contrast.models._dropout import PairwiseDropout
 from keras_contrast.models._labels import check_labels, label_crossentropy
 from keras_contrast.models._logits import BINARY_CROSSENTROPIES, loss_on_logits, metrics_on_logits
@@ -128,7 +128,7 @@ class Recognizer(CompiledModel):
         check_labels(y, self.num_classes)
 
     def _any_size_shape(self) -> Shape | None:
-        """The input's shape with its sides left open, if the classifier's width allows that."""
+        """Only with a pyramid of bin counts is the classifier's width the same for any image."""
         shape = tuple(self.get_build_config()["input_shape"])
         if len(shape) != 4:
             return None
@@ -144,18 +144,6 @@ class Recognizer(CompiledModel):
         """Those of the image layers, in the order in which they were added."""
         layers = (layer for step in self.steps()[:-4] for layer in step._flatten_layers())
         return [layer.data_format for layer in layers if hasattr(layer, "data_format")]
-
-    def export(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras. With a pyramid of bin counts, ONNX and SavedModel take any image size."""
-        arguments = named_arguments(super().export, args, kwargs)
-        if (
-            self.built
-            and arguments.get("input_signature") is None
-            and _backend.exports_open_sizes(arguments.get("format", "tf_saved_model"))
-            and (shape := self._any_size_shape())
-        ):
-            arguments["input_signature"] = [keras.InputSpec(self.input_dtype, shape)]
-        super().export(**arguments)
 
     def get_config(self) -> Config:
         return {

@@ -232,6 +232,36 @@ def test_as_layer_gives_the_responses_to_every_patch(whitening, options, data_fo
     assert_allclose(responses, expected.reshape(2, 7, 7, 4).transpose(order), 1e-3, 1e-4)
 
 
+@pytest.mark.compiled
+def test_log_density_is_that_of_mixed_laplace_sources():
+    mixing = np.array([[2.0, 1.0], [-0.5, 1.5]])
+    sources = np.random.default_rng(0).laplace(size=(21_000, 2))
+    x = (sources @ mixing + 3).astype("float32")
+    truth = stats.laplace.logpdf(sources).sum(1) - np.log(np.linalg.det(mixing))
+    dense = keras.layers.Dense
+    scorer = keras.Sequential([dense(32, "relu"), dense(32, "tanh"), dense(1)])
+    model = create(x, "zca", scorer=scorer, normalize=False)
+    rates = keras.optimizers.schedules.CosineDecay(0.02, 800)
+    model.compile(keras.optimizers.Adam(rates), steps_per_execution=40)
+    fit(model, x[1000:], epochs=20)
+    gaussian = stats.multivariate_normal(x.mean(0), np.cov(x.T)).logpdf(x[:1000])
+    assert np.abs(gaussian - truth[:1000]).mean() > 0.35
+    assert np.abs(model.log_density(x[:1000]) - truth[:1000]).mean() < 0.1
+    grid = np.mgrid[-22:28:0.25, -22:28:0.25].reshape(2, -1).T
+    assert np.exp(model.log_density(grid)).sum() * 0.25**2 == pytest.approx(1, abs=0.02)
+
+
+def test_log_density_is_on_the_components_that_are_kept():
+    whitening = layers.Whitening(4)
+    whitening.adapt(X)
+    model = ContrastiveNoise(3, whitening=whitening)
+    variances, axes = (part[..., 2:] for part in np.linalg.eigh(np.cov(X.T, bias=True)))
+    reference = stats.norm.logpdf((X[:9] - X.mean(0)) @ axes, scale=np.sqrt(variances)).sum(1)
+    values = model.log_density(keras.ops.array(X[:9]))
+    assert keras.ops.is_tensor(values)
+    assert_allclose(array(values), array(model(X[:9]))[:, 0] + reference, atol=1e-3)
+
+
 def test_the_papers_stopping_rule():
     model = create()
     model.compile(keras.optimizers.SGD(1e-5))
@@ -249,6 +279,7 @@ def test_the_papers_stopping_rule():
         (lambda: create().compile("adam", "mse"), "own loss"),
         (lambda: fit(create(), X, np.full(len(X), 2)), "1 for data and 0 for reference"),
         (lambda: fit(create(), class_weight={0: 1, 1: 2}), "`class_weight` needs labels"),
+        (lambda: create(reference="marginals").log_density(X), "'gaussian' for `log_density`"),
         (lambda: create().build((None, 5)), "adapted to"),
         (lambda: fit(create(whitening=layers.Whitening())), r"whitening\.adapt"),
         (lambda: create(reference=lambda n, seed: X[:n]).sample_reference(2), "keras.random"),

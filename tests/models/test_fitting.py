@@ -7,6 +7,7 @@ from support import normal
 
 from keras_contrast import layers, models, training
 
+pytestmark = pytest.mark.eager
 X, Y = normal(16, 4), np.arange(16) % 2
 MODELS = {
     "contrastive": lambda: (models.ContrastiveNoise(3), None),

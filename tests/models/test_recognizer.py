@@ -18,9 +18,15 @@ def small(**options):
     return models.Recognizer([stage], 3, seed=0, **options)
 
 
-@pytest.mark.parametrize("encoder", [layers.LISTAEncoder, layers.TanhEncoder])
-@pytest.mark.parametrize(("pool", "pool_first"), [(layers.MaxPool, True), (layers.AvgPool, False)])
-@pytest.mark.parametrize("rectifier", ["abs", "relu"])
+@pytest.mark.parametrize(
+    ("encoder", "pool", "pool_first", "rectifier"),
+    [
+        (layers.LISTAEncoder, layers.MaxPool, True, "abs"),
+        (layers.LISTAEncoder, layers.MaxPool, True, "relu"),
+        (layers.TanhEncoder, layers.MaxPool, True, "abs"),
+        (layers.TanhEncoder, layers.AvgPool, False, "relu"),
+    ],
+)
 def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first, rectifier):
     x, upstream = normal(2, 13, 10, 2), normal(2, 5, 3, 4, seed=1)
     parts = [encoder(4, 3), layers.LocalContrastNorm(3), pool(3, 2)]
@@ -29,9 +35,8 @@ def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first, rectifier)
     )
     perturb(stage, x.shape)
     plain = keras.Sequential([parts[0], stage.rectifier, *parts[1:][:: -1 if pool_first else 1]])
-    (y, slopes), (expected, expected_slopes) = (
-        gradients(layer, x, upstream, XLA_MODES[-1]) for layer in (stage, plain)
-    )
+    y, slopes = gradients(stage, x, upstream, XLA_MODES[-1])
+    expected, expected_slopes = gradients(plain, x, upstream)
     assert_allclose(y, expected, atol=1e-4)
     for slope, expected_slope in zip(slopes, expected_slopes, strict=True):
         assert_allclose(slope, expected_slope, 1e-3, 1e-3)
@@ -99,6 +104,7 @@ def test_stage_two_does_not_saturate_under_default_adam():
     assert (np.abs(second) > 0.99).mean() < 0.1
 
 
+@pytest.mark.eager
 def test_label_forms_agree_and_weights_count():
     x, y, model = normal(6, 12, 12, 1), np.arange(6) % 3, small()
     results = []

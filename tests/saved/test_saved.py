@@ -18,7 +18,8 @@ FILES = sorted(FOLDER.glob("*.keras"))
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_loads_whole_and_trains_on(path):
     model, expected = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
-    assert_allclose(array(model(expected["x"])), expected["outputs"], 1e-4, 1e-4)
+    outputs = keras.tree.flatten(model(expected["x"]))[0]
+    assert_allclose(array(outputs), expected["outputs"], 1e-4, 1e-4)
     assert_allclose(state(model), expected["state"], 1e-6)
     steps = int(array(model.optimizer.iterations))
     model.fit(expected["x"], expected.get("y"), batch_size=64, verbose=0)
@@ -45,7 +46,7 @@ def test_what_this_backend_saves_loads_on_tensorflow(tmp_path):
 import pathlib, keras, keras_contrast, numpy as np
 for path in pathlib.Path().glob("*.keras"):
     expected = np.load(path.with_suffix(".npz"))
-    outputs = keras.saving.load_model(path)(expected["x"])
+    outputs = keras.tree.flatten(keras.saving.load_model(path)(expected["x"]))[0]
     np.testing.assert_allclose(outputs, expected["outputs"], 1e-4, 1e-4)
 """
     run_python("-c", script, cwd=tmp_path, KERAS_BACKEND="tensorflow")

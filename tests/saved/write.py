@@ -48,6 +48,12 @@ def recognizer():
     return model, IMAGES, LABELS
 
 
+def novelty():
+    model = kc.models.NoveltyDetector(24, reference="spots")
+    model.compile("sgd", jit_compile=False)
+    return model, IMAGES, None
+
+
 def checkpointed_run(directory):
     stage = kc.models.Stage(kc.layers.LISTAEncoder(2, 3), kc.layers.AvgPool(4))
     model, quick = kc.models.Recognizer([stage], 2), kc.training.Pretraining(patches=8, epochs=1)
@@ -90,6 +96,7 @@ MODELS = {
         dictionary=IMAGES[:2, :3, :3],
     ),
     "recognizer": recognizer,
+    "novelty": novelty,
     "unrolled": unrolled,
 }
 
@@ -106,8 +113,11 @@ if __name__ == "__main__":
         if not (FOLDER / f"{name}.keras").exists():
             model, x, y = create()
             model.fit(x, y, epochs=2, verbose=0)
+            if hasattr(model, "calibrate"):
+                model.calibrate(x, 0.5)
             model.save(FOLDER / f"{name}.keras")
-            arrays = {"x": x, "outputs": model.predict(x, verbose=0), "state": state(model)}
+            outputs = keras.tree.flatten(model.predict(x, verbose=0))[0]
+            arrays = {"x": x, "outputs": outputs, "state": state(model)}
             np.savez_compressed(FOLDER / f"{name}.npz", **arrays, **({} if y is None else {"y": y}))
     if not (FOLDER / "checkpoint").exists():
         np.save(FOLDER / "checkpoint.npy", checkpointed_run(FOLDER / "checkpoint")(IMAGES))
