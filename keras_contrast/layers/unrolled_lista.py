@@ -105,7 +105,7 @@ class UnrolledLISTA(ImageLayer):
         layer = cls(len(atoms), window or None, steps=steps, **kwargs)
         layer.build(layer._shape_from_last((None, *(None for _ in window), atoms.shape[-1])))
         kernel = ops.convert_to_tensor(np.moveaxis(atoms, 0, -1).copy(), layer.variable_dtype)
-        layer._kernels.assign(ops.broadcast_to(kernel, layer._kernels.shape))
+        layer._kernels.assign(ops.stack([kernel] * layer._kernels.shape[0]))
         layer._log_steps.assign(layer._safe_log_steps(kernel))
         layer._thresholds.assign(np.full(layer._thresholds.shape, penalties / 2))
         return layer
@@ -129,7 +129,7 @@ class UnrolledLISTA(ImageLayer):
         self._kernels = self.add_weight(
             name="kernels",
             shape=(2 if self.tied else 2 * self.steps, *bank),
-            initializer=lambda shape, dtype: ops.broadcast_to(first(), shape),
+            initializer=lambda shape, dtype: ops.stack([first()] * shape[0]),
             regularizer=options.regularizer and _EachBankRegularizer(options.regularizer),
             constraint=options.constraint and _EachBankConstraint(options.constraint),
             autocast=False,
@@ -200,7 +200,7 @@ class UnrolledLISTA(ImageLayer):
         bound = self._operator(ops.moveaxis(kernel, -1, 0)).squared_norm_bound()
         # Zero atoms have no step that is too long.
         bound = ops.where(bound > 1e-20, bound, 1.0)
-        return ops.broadcast_to(-ops.log(bound) / _STEP_PACE, (self.steps,))
+        return ops.stack([-ops.log(bound) / _STEP_PACE] * self.steps)
 
     def _window(self, ndim: int) -> tuple[int, ...]:
         """The extent of an atom, for inputs with `ndim` axes."""
