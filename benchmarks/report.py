@@ -5,6 +5,7 @@ import statistics
 from pathlib import Path
 
 import recognition_report
+import restoration_report
 from recognition_report import Rows
 from records import load, scores
 
@@ -225,7 +226,7 @@ def encoder_steps() -> Rows:
 def markdown(match: re.Match[str]) -> str:
     head, *body = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in (globals() | vars(recognition_report))[match[1]]()
+        for row in (globals() | vars(recognition_report) | vars(restoration_report))[match[1]]()
     )
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body)]
     return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])

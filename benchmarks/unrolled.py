@@ -1,6 +1,7 @@
 """How near `UnrolledLISTA` comes to the lasso's optimum at each depth, beside FISTA.
 
-Each depth starts as ISTA and trains on crops of five photographs; the sixth is scored.
+Each depth trains on crops of five photographs; the sixth is scored. A dense layer starts as ISTA.
+A convolutional one starts as the last depth's layer, followed by ISTA.
 """
 
 import functools
@@ -17,13 +18,13 @@ from keras_contrast import _sparse
 L1 = 1.0
 FORMS = {
     "dense": {"atoms": 128, "side": 9, "crop": 9, "batch": 128, "updates": 600, "rate": 3e-3},
-    "convolutional": {"atoms": 16, "side": 7, "crop": 20, "batch": 4, "updates": 300, "rate": 1e-2},
+    "convolutional": {"atoms": 16, "side": 7, "crop": 20, "batch": 4, "updates": 250, "rate": 4e-3},
 }
 
 
 def problem(form: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The dictionary, the training signals and the held-out ones."""
-    atoms, side, crop, batch, updates, _ = FORMS[form].values()
+    atoms, side, crop, batch, updates, *_ = FORMS[form].values()
     normalize = kc.layers.LocalContrastNorm()
     *seen, unseen = (
         ops.convert_to_numpy(normalize(x[None]))[0] for x in kc.data.sample_photographs()
@@ -59,14 +60,19 @@ def measure(form: str, depths: list[int]) -> records.Record:
         return score(state.codes)
 
     best, excess = fista(1000), {"ista": [], "fista": [], "trained": []}
+    learned: list[np.ndarray] = []
     for depth in depths:
         layer = kc.layers.UnrolledLISTA.from_dictionary(dictionary, L1, depth, padding="full")
         excess["ista"].append(score(layer(held_out)) / best - 1)
         excess["fista"].append(fista(depth) / best - 1)
+        if form == "convolutional" and learned:
+            pairs = zip(learned, layer.get_weights(), strict=True)
+            layer.set_weights([np.concatenate([old, new[len(old) :]]) for old, new in pairs])
         model = keras.Sequential([layer])
         rate = keras.optimizers.schedules.CosineDecay(settings["rate"], settings["updates"])
         model.compile(keras.optimizers.Adam(rate, beta_2=0.99), objective, jit_compile=False)
         model.fit(training, training, batch_size=settings["batch"], verbose=0)
+        learned = layer.get_weights()
         excess["trained"].append(score(layer(held_out)) / best - 1)
         print(form, depth, {name: round(values[-1], 4) for name, values in excess.items()})
     return {"optimum": best, **excess}
