@@ -11,17 +11,20 @@ from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._weights import add_constant_weight
 
+_MOST_PAIRS = 4000
+
 
 @serializable
 class InvariantProjection(keras.layers.Layer):
-    """Damps the directions in which a vector changes when its image is only cropped or mirrored.
+    """Damps the directions in which a vector changes between two views of one image.
 
     `y = x − Σ (x·vᵢ) vᵢ · cᵢ / (cᵢ + ridge · t)`
 
     The `vᵢ` are the principal directions of the differences between two views of one image, with
     variances `cᵢ`, and `t` is the total variance. A few labels cannot teach a classifier to ignore
-    such changes, but unlabelled images can. `training.pretrain` adapts the layer; until then it
-    passes its input on. A sample of several axes counts as one vector, and keeps its shape.
+    such changes, but unlabelled images can. `training.pretrain` adapts the layer to crops, mirror
+    images and changes of saturation and white balance; until then it passes its input on. A sample
+    of several axes counts as one vector, and keeps its shape.
 
     Args:
         directions: The most directions to damp.
@@ -48,13 +51,18 @@ class InvariantProjection(keras.layers.Layer):
         self._basis = add_constant_weight(self, "basis", 0, shape, trainable=False)
 
     def adapt(self, first: Any, second: Any) -> None:
-        """Fit to two arrays of inputs, whose samples are views of the same images."""
-        first, second = (_batches.to_numpy(x).astype("float32") for x in (first, second))
+        """Fit to two arrays of inputs, whose samples are views of the same images.
+
+        At most 4,000 pairs are used, evenly spaced.
+        """
+        first, second = _batches.to_numpy(first), _batches.to_numpy(second)
         if first.ndim < 2 or first.shape != second.shape or len(first) < 2:
             raise ValueError(
                 "`first` and `second` must share a shape (n, ...), with n at least 2. "
                 f"Received: first.shape={first.shape}, second.shape={second.shape}"
             )
+        rows = np.linspace(0, len(first) - 1, min(len(first), _MOST_PAIRS)).round().astype(int)
+        first, second = (x[rows].astype("float32") for x in (first, second))
         if not np.isfinite(changes := (first - second) / np.float32(2 * len(first)) ** 0.5).all():
             raise ValueError("`first` and `second` must be finite. Received: NaN or infinity")
         if not self.built:

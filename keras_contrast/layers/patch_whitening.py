@@ -1,12 +1,13 @@
 import itertools
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _backend, _batches, _checks
 from keras_contrast._moments import mean_and_covariance
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
@@ -69,6 +70,7 @@ class PatchWhitening(ImageLayer):
         self.components = None if components is None else _checks.integer("components", components)
         self.normalize, self.standardize = bool(normalize), bool(standardize)
         self.ridge, self.floor = _checks.positive("ridge", ridge), _checks.positive("floor", floor)
+        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         channels = self._shape_to_last(input_shape)[3]
@@ -154,6 +156,11 @@ class PatchWhitening(ImageLayer):
         self.bias.assign(-mean @ matrix)
         self._variance.assign(variance)
         self._adapted.assign(1.0)
+        self._known_adapted = True
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        self._known_adapted = self.adapted
 
     def _filtered(self, x: Tensor) -> Tensor:
         if self.kernel_size == (1, 1):
@@ -162,6 +169,12 @@ class PatchWhitening(ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
+        if not (self._known_adapted or _backend.infers_shapes() or _backend.is_set(self._adapted)):
+            warnings.warn(
+                f"{self.name} was never adapted, so it does not whiten. Call `adapt(x)` on it, or "
+                "`training.pretrain` on its model.",
+                stacklevel=2,
+            )
         x = widen(self._to_last(inputs))
         if not self.normalize:
             return self._from_last(self._filtered(x) + widen(self.bias))

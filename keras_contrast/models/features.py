@@ -31,6 +31,9 @@ def feature_network(
     Each of its two stages whitens patches, filters them, keeps both signs, pools and takes a
     root. The vector holds a whitened summary of both stages. Train it with `training.pretrain`.
 
+    The last layer damps what mirroring and slight changes of colour do to the vector. If those
+    tell your classes apart, set `get_layer("invariance").trainable = False` before pre-training.
+
     Args:
         size: `"small"` has 256 and 512 filters, and gives 8,704 features. `"large"` has 640 and
             1,536, and gives 9,856.
@@ -40,8 +43,8 @@ def feature_network(
         seed: Seeds the initial filters.
 
     Examples:
-        >>> tuple(feature_network(channels=1)(np.zeros((2, 40, 90, 1))).shape)
-        (2, 8704)
+        >>> feature_network(channels=1).output_shape
+        (None, 8704)
     """
     widths = _SIZES[_checks.choice("size", size, _SIZES)]
     shape = (None, None, _checks.integer("channels", channels))

@@ -12,6 +12,7 @@ from support import array, assert_matches, normal
 
 from keras_contrast import data, layers
 from keras_contrast._reservoir import sample_windows
+from keras_contrast.layers import invariant_projection
 
 IMAGES = data.sample_textures(12, per_class=6)[0] * [1.0, 0.5, 0.2] + 0.02 * normal(18, 12, 12, 3)
 IMAGES = IMAGES.astype("float32")
@@ -126,3 +127,22 @@ def test_shifts_move_whole_images_in_training_only(per_image):
     matches = (array(layer(x, training=True)).reshape(200, 1, -1) == options).all(2)
     assert matches.any(1).all()
     assert matches.any(0).sum() == (9 if per_image else 1)
+
+
+def test_patch_whitening_warns_until_it_is_adapted():
+    layer, x = layers.PatchWhitening(2), normal(3, 5, 5, 1)
+    with pytest.warns(UserWarning, match="never adapted"):
+        layer(x)
+    layer.adapt(x)
+    layer(x)
+
+
+@pytest.mark.one_backend
+def test_invariant_projection_adapts_to_many_pairs_in_bounded_memory(monkeypatch):
+    sides, eigh = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sides.append(len(matrix)) or eigh(matrix))
+    monkeypatch.setattr(invariant_projection, "_MOST_PAIRS", 100, raising=False)
+    layer, first = layers.InvariantProjection(1), normal(1000, 2)
+    layer.adapt(first, first * [1, -1])
+    assert sides == [100]
+    assert_allclose(array(layer(np.float32([[3, 4]]))), [[3, 0]], atol=0.01)
