@@ -50,6 +50,7 @@ def sliding_units(
     # Rounding to half precision would drown the weak components.
     exact = {"dtype": dtype.variable_dtype, "trainable": False}
     kernel = matrix.reshape(*sample_shape, width)
+    shape: Shape
     if len(sample_shape) == 1:
         shape, whiten = (None, *sample_shape), keras.layers.Dense(width, **exact)
     elif len(sample_shape) <= 3:
@@ -70,7 +71,7 @@ def sliding_units(
     dense, after = units
     steps += [_copied(dense, width), _copied(after, dense.units)]
     if first:
-        shape = (None, shape[3], None, None)
+        shape = (None, kernel.shape[2], None, None)
         steps = [
             keras.layers.Permute((2, 3, 1), dtype=dtype.variable_dtype),
             *steps,

@@ -37,7 +37,7 @@ class SelfSupervisedModel(CompiledModel):
 
     def _checked_data(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         x, labels = _batches.first_labels(x, y)
-        if has_labels(labels):
+        if labels is not None and has_labels(labels):
             self._check_labels(labels)
         if y is None and sample_weight is not None and _batches.is_array(x):
             y = np.zeros((len(x), 0), "float32")

@@ -52,7 +52,8 @@ class Checkpoints:
         if (path := self.directory / "progress.json").exists():
             self.record = _read(path)
         current = json.loads(json.dumps(settings(self.record["format"])))
-        saved = self.record.setdefault("settings", current)
+        self.record.setdefault("settings", current)
+        saved = self.record["settings"]
         if self.record["format"] == 1:
             current = {key: current.get(key) for key in saved}
         refuse_changed(saved, current, "checkpoint_dir", self.directory)

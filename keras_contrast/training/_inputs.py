@@ -52,8 +52,13 @@ class LayerInputs:
 
     def pairs(self) -> tuple[Array, Array]:
         """The inputs for the images, and for a changed view of each."""
-        random, first = np.random.default_rng(self.seed), []
-        second = []
+        if len(self.pool.shape) != 3:
+            raise ValueError(
+                f"`x` must hold images, (h, w, c), for {self._place.layer.name} to see other views "
+                f"of them. Received: samples of shape {self.pool.shape}"
+            )
+        random = np.random.default_rng(self.seed)
+        first, second = [], []
         for images, _ in self._images(self.pool.rows()):
             first.append(self._below(images))
             second.append(self._below(np.stack([_view(image, random) for image in images])))

@@ -1,9 +1,9 @@
 """Pre-training a model's layers one after another, from the bottom up."""
 
 import dataclasses
-import itertools
 import math
 import os
+import warnings
 from typing import Any
 
 import keras
@@ -25,7 +25,7 @@ from keras_contrast.training._clustering import (
 from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._inputs import LayerInputs
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
-from keras_contrast.training._pool import UNLABELLED, ImagePool
+from keras_contrast.training._pool import UNLABELLED, ImagePool, is_files
 from keras_contrast.training._pretraining import Pretraining, SparseLearner, channel_axis
 from keras_contrast.training._structure import Chain, Place, expected_shape, opened, parts, places
 
@@ -74,10 +74,8 @@ class Pretrainer:
             encoder, settings, convolutional, self.checkpoints, self.seed, self.verbose
         )
 
-    def train(
-        self, phase: str, place: Place, method: str, settings: Pretraining, is_white: bool
-    ) -> None:
-        """Train an encoder by any method. `is_white` tells whether its input is whitened."""
+    def train(self, phase: str, place: Place, method: str, settings: Pretraining) -> None:
+        """Train an encoder by any method."""
         encoder, labels = place.layer, self.pool.labels
         classes = int(labels.max()) + 1 if method == "dpsd" else None
         both = bool(classes and (labels == UNLABELLED).any())
@@ -94,7 +92,7 @@ class Pretrainer:
 
         rows, y = draw(labelled=bool(classes) and not both)
         # Atoms make good filters only for patches that are white.
-        matrix = None if is_white else _whitening(rows)
+        matrix = None if _has_white_patches(place) else _whitening(rows)
         white = rows if matrix is None else rows @ matrix
         if method in ("psd", "dpsd"):
             learner = self._learner(_predictor(encoder.units, white.shape[1], self.seed), settings)
@@ -136,6 +134,14 @@ def _predictor(units: int, size: int, seed: int | None) -> Encoder:
     return encoder
 
 
+def _has_white_patches(place: Place) -> bool:
+    """Whether an encoder sees one position of a whitening layer; neighbours are not white."""
+    if not place.below or place.layer.kernel_size not in (None, (1, 1)):
+        return False
+    *_, source = places(place.below[-1])
+    return isinstance(source.layer, layers.PatchWhitening | layers.Whitening)
+
+
 def _whitening(rows: Array) -> Array:
     """The matrix that removes a patch's mean and whitens the rest."""
     centring = np.eye(rows.shape[1], dtype="float32") - (rows.shape[1] > 1) / rows.shape[1]
@@ -151,16 +157,15 @@ def _set_filters(encoder: Encoder, filters: Array, rows: Array) -> None:
     encoder.set_kernel(kernel / size)
 
 
-def _learners(model: keras.Model) -> list[tuple[Place, bool]]:
-    """Each layer that learns, at its first use, and whether whitening comes just before it."""
-    found: dict[int, tuple[Place, bool]] = {}
-    for before, place in itertools.pairwise([Place(None, []), *places(model)]):
+def _learners(model: keras.Model) -> list[Place]:
+    """Each layer that learns, at its first use."""
+    found: dict[int, Place] = {}
+    for place in places(model):
         layer = place.layer
         if not (isinstance(layer, keras.layers.Layer) and layer.trainable):
             continue
         if isinstance(layer, Encoder) or is_adaptable(layer):
-            is_white = isinstance(before.layer, layers.PatchWhitening | layers.Whitening)
-            found.setdefault(id(layer), (place, is_white))
+            found.setdefault(id(layer), place)
         elif any(
             isinstance(p, Encoder | layers.UnrolledLISTA) and p.trainable for p in parts(layer)
         ):
@@ -169,12 +174,22 @@ def _learners(model: keras.Model) -> list[tuple[Place, bool]]:
                 "LinearEncoder, LISTAEncoder or TanhEncoder that stands directly in a model or a "
                 "Stage. Set trainable=False to pass over the layer."
             )
-    if not any(isinstance(place.layer, Encoder) for place, _ in found.values()):
+    if not any(isinstance(place.layer, Encoder) for place in found.values()):
         raise ValueError(
             "`model` must hold a trainable LinearEncoder, LISTAEncoder or TanhEncoder. "
             f"Received: {model.name}, which has none"
         )
     return list(found.values())
+
+
+def _warn_of_rescaling(model: keras.Model) -> None:
+    first = next(places(model)).layer
+    if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) <= 1 / 127:
+        warnings.warn(
+            f"Files load as floats in [0, 1], but {first.name} seems to expect pixels up to 255. "
+            "Pass such pixels as an array or a data set, or pre-train the layers after it.",
+            stacklevel=3,
+        )
 
 
 def _settings(encoder: Encoder, given: Config) -> Pretraining:
@@ -215,6 +230,8 @@ def pretrain(
             one `LinearEncoder`, `LISTAEncoder` or `TanhEncoder`.
         x: An array of images, a list of images of mixed sizes, a data set of batches, or a folder
             or list of files. Arrays reach the model as they are; files load as floats in [0, 1].
+            Use the model on the same scale afterwards. Only the start of a generator or an
+            endless data set is read, so shuffle those.
         y: Class numbers for `"dpsd"`, with −1 for an unlabelled image. A data set holds its own.
         method: `"psd"` learns sparse codes, and `"dpsd"` then adds the label term.
             `"contrastive"` tells patches from noise, and `"kmeans"` clusters them. `"random"`
@@ -225,7 +242,8 @@ def pretrain(
         sparsity: The share of zero codes to aim at; by default about ten codes are active.
         l1: A fixed penalty instead, in units of the standard deviation of each encoder's input.
         checkpoint_dir: Where to save every finished layer and epoch. The same call then resumes
-            there, and one with other settings or data is refused.
+            there, and one with other settings or data is refused. The initial weights are not
+            compared: all of the model's are restored from the directory.
         seed: Seeds the sample and the learning.
         verbose: As in `fit`.
 
@@ -243,15 +261,20 @@ def pretrain(
     options = {"patches": patches, "epochs": epochs, "sparsity": sparsity, "l1": l1}
     given: Config = {name: value for name, value in options.items() if value is not None}
     Pretraining(**given)
-    if l1 is not None and (sparsity is not None or method not in ("psd", "dpsd")):
-        raise _checks.invalid("l1", l1, "None with `sparsity`, or a method without sparse codes")
-    pool = ImagePool.of(x, y, seed, expected_shape(model))
+    for name in ("l1", "sparsity"):
+        if name in given and method not in ("psd", "dpsd"):
+            raise _checks.invalid(name, given[name], f"None, as {method!r} has no sparse codes")
+    if l1 is not None and sparsity is not None:
+        raise _checks.invalid("l1", l1, "None if `sparsity` is given")
+    pool = ImagePool.of(x, y, seed, expected_shape(model), with_labels=method == "dpsd")
     if method == "dpsd" and len(set(pool.labels) - {UNLABELLED}) < 2:
         raise ValueError("method='dpsd' needs labels of two or more classes, in `y` or a data set.")
     if y is not None and method != "dpsd":
         raise _checks.invalid("method", method, "'dpsd' to use the labels in `y`")
-    learners = _learners(opened(model, pool.shape))
-    whole = Chain([model], pool.shape)
+    graph = opened(model, pool.shape)
+    learners, whole = _learners(graph), Chain([model], pool.shape)
+    if is_files(x):
+        _warn_of_rescaling(graph)
 
     def description(_: int) -> Config:
         run = {**given, "method": method, "seed": seed, "model": model}
@@ -262,13 +285,13 @@ def pretrain(
     if not (saves := checkpoints.restore("layers", whole)):
         checkpoints.save("layers", whole, {})
     trainer, encoders = Pretrainer(pool, checkpoints, seed, verbose), 0
-    for index, (place, is_white) in enumerate(learners, 1):
+    for index, place in enumerate(learners, 1):
         encoders += isinstance(place.layer, Encoder)
         if index < saves:
             continue
         if isinstance(place.layer, Encoder):
             settings = _settings(place.layer, given)
-            trainer.train(f"pretraining_{encoders}", place, method, settings, is_white)
+            trainer.train(f"pretraining_{encoders}", place, method, settings)
         else:
             announce(f"Adapting {place.layer.name}", verbose)
             adapt(place.layer, trainer.inputs(place))

@@ -76,7 +76,7 @@ def _for_each_stage(pretraining: Any, stages: int) -> list[Pretraining]:
 def _pool(data: LabelledData, unlabelled: Any) -> ImagePool:
     feed = data.feed
     x, y = (feed.x, feed.y) if isinstance(feed, ArrayFeed) else (feed, None)
-    pool = ImagePool.of(x, y, data.seed)
+    pool = ImagePool.of(x, y, data.seed, with_labels=True)
     if unlabelled is None:
         return pool
     return pool.joined(ImagePool.of(unlabelled, None, data.seed, data.shape))

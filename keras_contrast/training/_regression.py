@@ -28,7 +28,8 @@ class Regression:
         self._features, self._shares = features, weights / weights.sum()
         self._roots = np.sqrt(weights / weights[weights > 0].mean())[:, None]
         self._targets = targets - self._shares @ targets
-        self.mean = sum(self._shares[rows] @ features[rows] for rows in _pieces(len(targets)))
+        parts = [self._shares[rows] @ features[rows] for rows in _pieces(len(targets))]
+        self.mean: Array = np.sum(parts, 0)
         if not np.isfinite(self.mean).all():
             raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
 

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras.layers import Layer
 
 from keras_contrast import _batches, _checks
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.models._bases import CompiledModel
 from keras_contrast.models.stage import build_in_turn
-
-Layer = keras.layers.Layer
 
 
 class Chain(CompiledModel):

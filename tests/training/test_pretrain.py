@@ -133,6 +133,16 @@ def test_frozen_layers_and_stock_ones_stay():
         ({"y": Y}, "'dpsd' to use the labels"),
         ({"y": Y[1:]}, r"len\(y\)"),
         ({"l1": 1.0}, "l1="),
+        ({"sparsity": 0.5}, "sparsity="),
+        ({"method": "psd", "sparsity": 0.5, "l1": 1.0}, "l1="),
+        ({"x": iter([{"image": X}])}, "Received: batches of type dict"),
+        (
+            {
+                "model": keras.Sequential([layers.LinearEncoder(2), layers.InvariantProjection()]),
+                "x": X[..., 0, 0],
+            },
+            "must hold images",
+        ),
         ({"epochs": 0}, "epochs="),
         ({"x": X[:0]}, "at least one image"),
         ({"x": X * np.nan}, "finite"),
@@ -170,3 +180,66 @@ def test_kmeans_filters_find_planted_patterns():
     kernel = kmeans_filters(patches.reshape(-1, 3, 3, 1), 3).reshape(9, 3)
     assert ((patches @ kernel).argmax(1) == members).all()
     assert (patches @ kernel).std() == pytest.approx(1, 1e-3)
+
+
+@pytest.mark.one_backend
+def test_an_encoder_whitens_its_patches_unless_they_come_white():
+    def respond(build):
+        images = keras.Input((None, None, 1))
+        encoder = layers.LinearEncoder(4, 3)
+        pretrain(keras.Model(images, build(images, encoder)), X, **QUICK)
+        kernel = array(encoder.kernel).reshape(9, 4)
+        return kernel / np.linalg.norm(kernel)
+
+    def beside(images, encoder):
+        return keras.ops.concatenate([layers.PatchWhitening(3)(images), encoder(images)], 3)
+
+    def above(images, encoder):
+        # This scales the one channel, and leaves neighbouring pixels as alike as they were.
+        return encoder(layers.PatchWhitening(1, normalize=False)(images))
+
+    expected = respond(lambda images, encoder: encoder(images))
+    for build in (beside, above):
+        assert_allclose(respond(build), expected, atol=1e-3)
+
+
+class Shuffled:
+    """Batches in a new order each time, in one buffer, with targets that are not classes."""
+
+    def __init__(self, x):
+        self.x = x
+
+    def __iter__(self):
+        buffer = np.empty_like(self.x[:8])
+        for batch in np.split(np.random.default_rng().permutation(self.x), 3):
+            buffer[:] = batch
+            yield buffer, buffer
+
+
+@pytest.mark.one_backend
+def test_a_stream_gives_all_its_images_and_resumes_in_any_order(tmp_path):
+    model = keras.Sequential([keras.layers.Normalization(), layers.LinearEncoder(2, 3)])
+    for _ in range(2):
+        pretrain(model, Shuffled(X), checkpoint_dir=tmp_path, **QUICK)
+    assert array(model.layers[0].mean).item() == pytest.approx(X.mean(), 1e-5)
+    with pytest.raises(ValueError, match="differs in x"):
+        pretrain(model, Shuffled(X / 2), checkpoint_dir=tmp_path, **QUICK)
+
+
+@pytest.mark.one_backend
+def test_an_unbuilt_model_suits_the_odd_image_out(tmp_path):
+    for index, image in enumerate(np.uint8(255 * X)):
+        colour = np.dstack([image, image[::-1], image])
+        Image.fromarray(colour if index % 5 else image[..., 0]).save(tmp_path / f"{index:02}.png")
+    pretrain(model := keras.Sequential(steps()), tmp_path, **QUICK)
+    assert model.input_shape[3] == 3
+    pretrain(model := keras.Sequential(steps()), [*X, *X, *X, X[0, :9]], **QUICK)
+    assert model.input_shape == (None, None, 12, 1)
+
+
+@pytest.mark.one_backend
+def test_files_are_not_rescaled_twice_without_a_word(tmp_path):
+    Image.fromarray(np.uint8(255 * X[0, ..., 0])).save(tmp_path / "image.png")
+    model = keras.Sequential([keras.layers.Rescaling(1 / 255), layers.LinearEncoder(2, 3)])
+    with pytest.warns(UserWarning, match=r"Files load as floats in \[0, 1\]"):
+        pretrain(model, tmp_path, **QUICK)

@@ -229,7 +229,7 @@ def test_a_frozen_stage_is_never_changed():
 
 @pytest.mark.parametrize(
     ("protocol", "unlabelled", "message"),
-    [("RD", X, "a U stage"), ("UR", X.astype("uint8"), "on the scale of `x`")],
+    [("RD", X, "a U stage"), ("UR", X / 255, "on the scale of `x`")],
 )
 def test_unlabelled_images_that_cannot_serve_are_refused(protocol, unlabelled, message):
     with pytest.raises(ValueError, match=message):
