@@ -24,8 +24,10 @@ _SHORTEST_ROUND = 12
 _HUGE = 1e25
 # A sample is given up after this many rounds that change neither its objective nor its gap.
 _PATIENCE, _FLAT = 4, 1e-6
+# By the rank of the samples.
 _FIRST_RHO = {2: 4.0, 4: 16.0}
-_RHO_PER_BALANCE = 1.0
+# ρ is kept between the ratio of the pulls' length to the codes', and this many times less.
+_RHO_BAND = {2: 2.0, 4: 16.0}
 _RHO_RANGE = 1e-4, 1e3
 # ADMM is sure to converge only once ρ stays put.
 _ADAPTIVE_ITERATIONS = 300
@@ -176,7 +178,8 @@ class _Run:
             if (idle | self.solved).all():
                 self._start_admm()
         elif self.iterations <= _ADAPTIVE_ITERATIONS:
-            change = (_RHO_PER_BALANCE * balance[0] / self.rho).clip(1 / 4, 4)
+            wanted = self.rho.clip(balance[0] / _RHO_BAND[self.scale.ndim], balance[0])
+            change = (wanted / self.rho).clip(1 / 4, 4)
             if (far := ~self.solved & ((change > 1.5) | (change < 1 / 1.5))).any():
                 self._set_rho(self.rho * np.where(far, change, 1))
 

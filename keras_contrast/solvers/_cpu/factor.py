@@ -150,9 +150,9 @@ def propose(atoms: Atoms, active: Active, count: int, atom: int) -> None:
 @part
 def accept(active: Active, count: int, squared_distance: float) -> None:
     """Make the proposed row a part of the factor."""
-    row = active.rows[count]
+    row = active.rows[count][: len(active.pull) + whole_vectors(count + 1)]
     factor = row.dtype.type(1 / math.sqrt(squared_distance))
-    for j in range(len(active.pull) + whole_vectors(count + 1)):
+    for j in range(len(row)):
         row[j] *= factor
 
 
@@ -169,14 +169,14 @@ def move(active: Active, row: Array, slots: int, amount: float) -> None:
 def remove(active: Active, count: int, slot: int, proposed: int) -> None:
     """Drop a slot and a row. The row of a `proposed` atom, unless that is −1, moves down."""
     rows, width = active.rows, len(active.pull)
-    column = width + slot
+    column, used = width + slot, width + whole_vectors(count + 1)
     # Rotations gather all of the slot's column in the last row, which then goes.
     for i in range(1, count):
-        upper, lower = rows[i - 1], rows[i]
+        upper, lower = rows[i - 1][:used], rows[i][:used]
         if upper[column] != 0:
             length = math.sqrt(upper[column] * upper[column] + lower[column] * lower[column])
             cosine, sine = upper[column] / length, lower[column] / length
-            for j in range(width + whole_vectors(count + 1)):
+            for j in range(len(upper)):
                 a, b = upper[j], lower[j]
                 upper[j], lower[j] = cosine * b - sine * a, cosine * a + sine * b
     last = count - 1
