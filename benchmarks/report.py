@@ -72,40 +72,38 @@ def peak() -> Rows:
 
 
 def solvers() -> Rows:
-    yield ["Work", "Solver", "Seconds", "Our speed-up", "Result", "Compiling, s"]
-    for work in ("patches", "image", "dictionary"):
-        if not load(f"speed/{work}"):
-            yield [work, "not measured", *[""] * 4]
-            continue
-        timings = {k: v for k, v in scores(f"speed/{work}").items() if isinstance(v, dict)}
+    yield ["Work", "Solver", "Seconds", "Against ours", "Objective"]
+    works = scores("speed/patches") | scores("speed/image-valid") | scores("speed/image-full")
+    for work, timings in (works | {"Dictionary": scores("speed/dictionary")}).items():
         for name, timing in sorted(timings.items(), key=lambda item: item[0] != "ours"):
-            ratio = (
-                "" if name == "ours" else f"{timing['seconds'] / timings['ours']['seconds']:.2f}×"
-            )
-            result = (
-                f"excess {timing['excess']:.0e}"
-                if "excess" in timing
-                else f"objective {timing['objective']:.6g}"
-            )
-            # The image's goal comes from an untimed run of ours, which does the compiling.
-            timed = name.startswith("ours") and work != "image"
-            compiling = f"{timing['compile_seconds']:.1f}" if timed else ""
+            ratio = f"{timing['seconds'] / timings['ours']['seconds']:.2f}×"
             yield [
-                work,
-                name.replace("_", ", "),
-                f"{timing['seconds']:.2f}",
-                ratio,
-                result,
-                compiling,
+                work if name == "ours" else "",
+                name.replace("spams", "SPAMS"),
+                f"{timing['seconds']:.3g}",
+                "" if name == "ours" else ratio,
+                f"{timing['objective']:.7g}",
             ]
+
+
+def solver_start() -> Rows:
+    found = scores("speed/start")
+    yield ["Measure", "Result"]
+    for name in ("sparse_code", "omp"):
+        yield [f"First call of `{name}` in a process, kernels cached", f"{found[name]:.2f} s"]
+    yield ["Time for 100,000 patches over that for 10,000", f"{found['ten_times']:.1f}×"]
+
+
+def solver_options() -> Rows:
+    yield ["Option", "Peer", "Our objective", "Ours over the peer's, less 1"]
+    for option, (peer, ours, theirs) in scores("speed/options").items():
+        yield [option, peer, f"{ours:.7g}", f"{ours / theirs - 1:.0e}"]
 
 
 def footprints() -> Rows:
     yield ["Work", "Seconds", "Peak memory of the process, GB"]
     for key, title in {
         "caltech101_1": "Caltech-101 training step, batch 16",
-        "patches_1": "`sparse_code`, 10,000 random patches",
-        "patches_10": "`sparse_code`, 100,000",
         "pixels_1": "Caltech-101 stages, training step on four 143×143 images",
         "pixels_10": "The same on 452×452, ten times the pixels",
     }.items():

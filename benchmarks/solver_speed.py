@@ -1,5 +1,8 @@
-"""Time `sparse_code` and dictionary learning beside SPAMS, scikit-learn and SPORCO."""
+"""Time the solvers and dictionary learning beside SPAMS, scikit-learn and SPORCO."""
 
+import functools
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -9,23 +12,33 @@ import numpy as np
 import records
 import spams
 from network_speed import take_turns
-from sklearn.decomposition import MiniBatchDictionaryLearning, sparse_encode
-from sporco.admm.bpdn import BPDN
-from sporco.admm.cbpdn import ConvBPDN
+from sklearn import decomposition, linear_model
+from sporco.admm import cbpdn
 
 import keras_contrast as kc
 
 L1, TOLERANCE, THREADS = 1.0, 1e-4, 2
+FIRST_CALL = """
+import time, numpy as np, keras_contrast as kc
+x = np.random.default_rng(0).normal(size=(356, 81)).astype("float32")
+start = time.perf_counter()
+kc.solvers.{}
+print(time.perf_counter() - start)
+"""
 
 
-def objective(x: np.ndarray, codes: np.ndarray, atoms: np.ndarray) -> float:
-    residual = x.astype("float64") - kc.solvers.decode(codes, atoms)
-    return float(np.square(residual).sum() + L1 * np.abs(codes).sum(dtype="float64"))
+def objective(x: np.ndarray, codes: np.ndarray, atoms: np.ndarray, l1=L1, padding="valid") -> float:
+    codes = np.asarray(codes, "float64")
+    residual = x - kc.solvers.decode(codes, atoms, padding=padding)
+    return float(np.square(residual).sum() + (l1 * np.abs(codes)).sum())
 
 
-def lasso(x: np.ndarray, atoms: np.ndarray) -> np.ndarray:
-    columns, dictionary = np.asfortranarray(x.T), np.asfortranarray(atoms.T, x.dtype)
-    return spams.lasso(columns, D=dictionary, lambda1=L1 / 2, numThreads=THREADS)
+def columns(x: np.ndarray, atoms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.asfortranarray(x.T), np.asfortranarray(atoms.T, x.dtype)
+
+
+def lasso(x: np.ndarray, atoms: np.ndarray, l1: float = L1, **options: object) -> np.ndarray:
+    return spams.lasso(*columns(x, atoms), lambda1=l1 / 2, numThreads=THREADS, **options)
 
 
 def train_spams(x: np.ndarray, atoms: int, batches: int) -> np.ndarray:
@@ -33,75 +46,169 @@ def train_spams(x: np.ndarray, atoms: int, batches: int) -> np.ndarray:
     return spams.trainDL(np.asfortranarray(x.T), iter=batches, **options).T
 
 
-def fewest_iterations(solver: type, arguments: tuple, goal: float, score: Callable) -> int:
-    """Give SPORCO the benefit of stopping at the very iteration that reaches the goal."""
-    options = {"MaxMainIter": 2000, "RelStopTol": 0, "Callback": lambda s: score(s.Y) <= goal}
-    run = solver(*arguments, solver.Options(options))
-    run.solve()
-    return run.k
-
-
-def sporco_run(solver: type, arguments: tuple, iterations: int) -> np.ndarray:
-    options = {"MaxMainIter": iterations, "RelStopTol": 0, "FastSolve": True}
-    return solver(*arguments, solver.Options(options)).solve()
-
-
-def code_patches(x: np.ndarray, atoms: np.ndarray) -> records.Record:
-    best = objective(x, lasso(x.astype("float64"), atoms).toarray().T, atoms)
-    problem = (atoms.T, x.T, L1 / 2)
-    steps = fewest_iterations(
-        BPDN, problem, best * (1 + TOLERANCE), lambda z: objective(x, z.T, atoms)
-    )
-    contenders = {
-        "ours": lambda: kc.solvers.sparse_code(x, atoms, L1).codes,
-        "spams": lambda: lasso(x, atoms),
-    }
-    slow = {
-        "ours_fista": lambda: kc.solvers.sparse_code(x, atoms, L1, method="fista").codes,
-        "sporco": lambda: sporco_run(BPDN, problem, steps).T,
-        "scikit-learn": lambda: sparse_encode(
-            x, atoms, algorithm="lasso_cd", alpha=L1 / 2, n_jobs=THREADS
-        ),
-    }
-    codes: dict[str, np.ndarray] = {}
-
-    def keeping(runs: dict[str, Callable]) -> dict[str, Callable]:
-        return {name: lambda n=name: codes.update({n: runs[n]()}) for name in runs}
-
-    scores = take_turns(keeping(contenders), 7) | take_turns(keeping(slow), 1)
-    codes["spams"] = codes["spams"].toarray().T
+def race(contenders: dict[str, Callable], rounds: int, score: Callable) -> records.Record:
+    """Each one's time and objective. SPAMS's codes are made dense outside its time."""
+    codes = {}
+    runs = {name: lambda n=name: codes.update({n: contenders[n]()}) for name in contenders}
+    scores = take_turns(runs, rounds)
     for name, found in codes.items():
-        scores[name]["excess"] = objective(x, found, atoms) / best - 1
+        scores[name]["objective"] = score(found.toarray().T if name == "SPAMS" else found)
     return scores
 
 
-def code_image(image: np.ndarray, atoms: np.ndarray) -> records.Record:
-    """SPORCO's codes wrap around the borders; a huge weight on those makes its problem ours."""
-    x, valid = image[None], image.shape[0] - atoms.shape[1] + 1
-    goal = objective(x, kc.solvers.sparse_code(x, atoms, L1).codes, atoms)
-    weights = np.full((*image.shape[:2], 1, 1, 1), 1e6, "float32")
-    weights[:valid, :valid] = 1
+def once(run: Callable, score: Callable) -> records.Record:
+    start = time.perf_counter()
+    found = run()
+    return {"seconds": time.perf_counter() - start, "objective": score(found)}
 
-    class Bordered(ConvBPDN):
-        def __init__(self, *arguments: object) -> None:
-            arguments[-1]["L1Weight"] = weights
-            super().__init__(*arguments, dimK=0)
 
-    def score(codes: np.ndarray) -> float:
-        return objective(x, codes[None, :valid, :valid, 0, 0], atoms)
-
-    problem = (np.moveaxis(atoms[..., 0], 0, -1), image[..., 0], L1 / 2)
-    steps = fewest_iterations(Bordered, problem, goal, score)
-    found = []
-    scores = take_turns(
-        {
-            "ours": lambda: kc.solvers.sparse_code(x, atoms, L1),
-            "sporco": lambda: found.append(score(sporco_run(Bordered, problem, steps))),
-        },
-        1,
+def code_patches(x: np.ndarray, atoms: np.ndarray) -> records.Record:
+    scores, encode = {}, functools.partial(decomposition.sparse_encode, x, atoms, n_jobs=THREADS)
+    for l1 in (2.0, 1.0, 0.3):
+        contenders = {
+            "ours": lambda l1=l1: kc.solvers.sparse_code(x, atoms, l1).codes,
+            "SPAMS": functools.partial(lasso, x, atoms, l1),
+        }
+        active = np.count_nonzero(contenders["ours"]()) / len(x)
+        score = functools.partial(objective, x, atoms=atoms, l1=l1)
+        scores[f"Lasso, `l1={l1:g}`, {active:.0f} active atoms"] = race(contenders, 9, score)
+    score = functools.partial(objective, x, atoms=atoms, l1=0)
+    contenders = {
+        "ours": lambda: kc.solvers.omp(x, atoms, nonzeros=10).codes,
+        "SPAMS": lambda: spams.omp(*columns(x, atoms), 10, 0.0, 0.0, numThreads=THREADS),
+    }
+    scores["OMP, 10 atoms"] = found = race(contenders, 9, score)
+    # Last, since scikit-learn's worker processes stay busy for a while.
+    pursuit = functools.partial(encode, algorithm="omp", n_nonzero_coefs=10)
+    list(scores.values())[1]["scikit-learn"] = once(
+        functools.partial(encode, algorithm="lasso_cd", alpha=L1 / 2),
+        functools.partial(objective, x, atoms=atoms),
     )
-    scores["ours"]["objective"], scores["sporco"]["objective"] = goal, found[-1]
-    return scores | {"sporco_iterations": steps}
+    found["scikit-learn"] = once(pursuit, score)
+    return scores
+
+
+def start_and_scale(x: np.ndarray, atoms: np.ndarray) -> records.Record:
+    """First calls in new processes, once this one has filled the cache, and ten times the rows."""
+    kc.solvers.omp(x, atoms, nonzeros=10)
+    code = functools.partial(kc.solvers.sparse_code, dictionary=atoms, l1=L1)
+    times = take_turns({"few": lambda: code(x[: len(x) // 10]), "many": lambda: code(x)}, 5)
+    scores = {"ten_times": times["many"]["seconds"] / times["few"]["seconds"]}
+    for call in ("sparse_code(x[:100], x[100:], 9.0)", "omp(x[:100], x[100:], nonzeros=10)"):
+        command = [sys.executable, "-c", FIRST_CALL.format(call)]
+        scores[call.split("(")[0]] = float(subprocess.check_output(command))
+    return scores
+
+
+def sporco(
+    x: np.ndarray, atoms: np.ndarray, padding: str, goal: float, limit: int = 2000
+) -> records.Record:
+    """SPORCO on one image, stopped as soon as it reaches `goal`. Those checks are not timed.
+
+    Its codes wrap around. For valid padding a huge weight bars them, and for full padding they
+    wrap into a margin that is masked.
+    """
+    margins = [(taps - 1, 0) for taps in atoms.shape[1:3]]
+    height, width = np.subtract(x.shape[1:3], atoms.shape[1:3]) + 1
+    kept = np.s_[:height, :width] if padding == "valid" else np.s_[:, :]
+    progress = {"seconds": 0.0}
+
+    def check(solver: cbpdn.ConvBPDN) -> bool:
+        start = time.perf_counter()
+        if solver.k % 5 == 4:
+            codes = solver.Y[kept][None, :, :, 0, 0, : len(atoms)]
+            progress["objective"] = objective(x, codes, atoms, padding=padding)
+        progress["seconds"] -= time.perf_counter() - start
+        return progress.get("objective", np.inf) <= goal
+
+    options = {"MaxMainIter": limit, "RelStopTol": 0, "FastSolve": True, "Callback": check}
+    options, image, filters = cbpdn.ConvBPDN.Options(options), x[0, ..., 0], atoms[..., 0]
+    filters, start = np.moveaxis(filters, 0, -1), time.perf_counter()
+    if padding == "valid":
+        options["L1Weight"] = np.full((*image.shape, 1, 1, 1), 1e6, "float32")
+        options["L1Weight"][kept] = 1
+        cbpdn.ConvBPDN(filters, image, L1 / 2, options, dimK=0).solve()
+    else:
+        seen, image = np.pad(np.ones_like(image), margins), np.pad(image, margins)
+        cbpdn.AddMaskSim(cbpdn.ConvBPDN, filters, image, seen, L1 / 2, options, dimK=0).solve()
+    return progress | {"seconds": progress["seconds"] + time.perf_counter() - start}
+
+
+def code_image(image: np.ndarray, atoms: np.ndarray, padding: str) -> records.Record:
+    """Ours with its proof; then ours and SPORCO stopped once they are within the tolerance."""
+    x = image[None]
+    code = functools.partial(kc.solvers.sparse_code, x, atoms, L1, padding=padding)
+
+    def score(result: kc.solvers.SparseCodeResult) -> float:
+        return objective(x, result.codes, atoms, padding=padding)
+
+    code(max_iterations=1)
+    proven = once(code, score)
+    goal = proven["objective"] * (1 + TOLERANCE)
+    for iterations in range(60, 1000, 20):
+        early = once(functools.partial(code, max_iterations=iterations), score)
+        if early["objective"] <= goal:
+            break
+    found = {"ours": proven, "ours, stopped like SPORCO": early}
+    return {f"Image, {padding} padding": found | {"SPORCO": sporco(x, atoms, padding, goal)}}
+
+
+def compare_options(x: np.ndarray, atoms: np.ndarray, image: np.ndarray, filters: np.ndarray):
+    """For each option: the peer, our objective in float32, and the peer's in float64."""
+    exact, atoms, random = x.astype("float64"), atoms.astype("float64"), np.random.default_rng(0)
+    weights, seen = random.uniform(0.5, 2, len(atoms)), random.random(x.shape) > 0.3
+    groups, data = np.arange(len(atoms)) // 4, columns(exact, atoms)
+
+    def value(codes, l1=L1, l2=0.0, mask=1, groups=None, positive=False) -> float:
+        codes = np.asarray(codes, "float64")
+        sizes = codes if groups is None else np.linalg.norm(codes.reshape(len(x), -1, 4), axis=2)
+        error = np.square((exact - codes @ atoms) * mask).sum()
+        return error + (l1 * np.abs(sizes)).sum() + l2 * np.square(codes).sum()
+
+    def masked(row: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        model = linear_model.Lasso(L1 / 2 / mask.sum(), fit_intercept=False, tol=1e-8)
+        return model.fit(atoms.T[mask], row[mask]).coef_
+
+    each = np.asfortranarray(np.tile(weights[:, None], len(x)))
+    grouped = {"loss": "square", "regul": "group-lasso-l2", "size_group": 4, "tol": 1e-9}
+    zeros = np.zeros(each.shape, order="F")
+    peers = {
+        "`positive`": ({"positive": True}, lasso(exact, atoms, pos=True).toarray().T),
+        "`l2`": ({"l2": 0.2}, lasso(exact, atoms, lambda2=0.2).toarray().T),
+        "`l1` for each atom": (
+            {"l1": weights},
+            spams.lassoWeighted(*data, each, lambda1=0.5).toarray().T,
+        ),
+        "`groups`": (
+            {"groups": groups},
+            spams.fistaFlat(*data, zeros, lambda1=L1 / 2, max_it=1000, **grouped).T,
+        ),
+        "`mask`": ({"mask": seen}, list(map(masked, exact, seen))),
+    }
+    scores = {}
+    for name, (options, theirs) in peers.items():
+        ours = kc.solvers.sparse_code(x, atoms, **{"l1": L1, **options}).codes
+        peer = "scikit-learn" if name == "`mask`" else "SPAMS"
+        scores[name] = peer, value(ours, **options), value(theirs, **options)
+
+    # A row of the image is a signal in time, and the filters' middle rows are its atoms.
+    signal, taps = image[None, len(image) // 2], filters[:16, 4]
+    ours = objective(signal, kc.solvers.sparse_code(signal, taps, L1).codes, taps)
+    theirs = sporco(signal[:, :, None], taps[:, :, None], "valid", 0, 1000)["objective"]
+    scores["Signals in time"] = "SPORCO", ours, theirs
+
+    options = {
+        "alpha": L1 / 2,
+        "max_iter": 5,
+        "dict_init": atoms[:32],
+        "code_init": zeros.T[:, :32],
+    }
+    ours, theirs = (
+        module.DictionaryLearning(32, **options).fit(exact).components_
+        for module in (kc.estimators, decomposition)
+    )
+    learned = (objective(exact, lasso(exact, d).toarray().T, d) for d in (ours, theirs))
+    return scores | {"`DictionaryLearning`, 5 passes": ("scikit-learn", *learned)}
 
 
 def learn_dictionary(train: np.ndarray, held_out: np.ndarray) -> records.Record:
@@ -116,7 +223,7 @@ def learn_dictionary(train: np.ndarray, held_out: np.ndarray) -> records.Record:
         return {"seconds": time.perf_counter() - start, "objective": quality(atoms)}
 
     def scikit_learn(algorithm: str) -> np.ndarray:
-        learner = MiniBatchDictionaryLearning(
+        learner = decomposition.MiniBatchDictionaryLearning(
             256, alpha=L1 / 2, fit_algorithm=algorithm, random_state=0
         )
         for batch in np.split(train[: 200 * 256], 200):
@@ -155,7 +262,10 @@ def learn_dictionary(train: np.ndarray, held_out: np.ndarray) -> records.Record:
 
 
 def main() -> None:
-    args = records.parser(__doc__).parse_args()
+    parser = records.parser(__doc__)
+    parser.add_argument("--only", nargs="+", help="the names of the records to measure")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore", kc.solvers.ConvergenceWarning)
     warnings.filterwarnings("ignore", module="sklearn")
     normalize = kc.layers.LocalContrastNorm()
     images = [
@@ -167,15 +277,18 @@ def main() -> None:
         {"l1": L1, "tolerance": TOLERANCE, "threads": THREADS},
         args.results / "speed",
     )
-    records.recorded(
-        folder / "patches", settings, lambda: code_patches(test, train_spams(train, 256, 200))
-    )
-    records.recorded(
-        folder / "image",
-        settings,
-        lambda: code_image(images[0][:256, :256], train_spams(train, 64, 100).reshape(64, 9, 9, 1)),
-    )
-    records.recorded(folder / "dictionary", settings, lambda: learn_dictionary(train, test[:5000]))
+    atoms = train_spams(train, 256, 200)
+    image, filters = images[0][64:192, 64:192], train_spams(train, 64, 100).reshape(64, 9, 9, 1)
+    runs = {
+        "start": lambda: start_and_scale(patches[:100_000], atoms),
+        "patches": lambda: code_patches(test, atoms),
+        "image-valid": lambda: code_image(image, filters, "valid"),
+        "image-full": lambda: code_image(image, filters, "full"),
+        "options": lambda: compare_options(test[:100], atoms, image, filters),
+        "dictionary": lambda: learn_dictionary(train, test[:5000]),
+    }
+    for name in args.only or runs:
+        records.recorded(folder / name, settings, runs[name])
 
 
 if __name__ == "__main__":
