@@ -7,7 +7,7 @@ The objective is ½‖x − zD‖² + Σ weight · |z| + ½ Σ ridge · z².
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ def _settle(active: Active, count: int, weights: Array) -> int:
         for i in range(count):
             total = 0.0
             for slot in range(count):
-                atom = active.index[slot]
+                atom = active.members[slot]
                 error = active.signs[slot] * weights[atom] - active.pull[atom]
                 total += rows[i, width + slot] * error
             active.scratch[i] = total
@@ -76,7 +76,7 @@ def _settle(active: Active, count: int, weights: Array) -> int:
         leaving = _advance(active, direction, count, 1.0)[1]
         if leaving < 0:
             break
-        active.hurdle[active.index[leaving]] = weights[active.index[leaving]]
+        active.hurdle[active.members[leaving]] = weights[active.members[leaving]]
         factor.remove(active, count, leaving, np.intp(-1))
         count -= 1
     return count
@@ -89,11 +89,11 @@ def _grow(
     """Let atoms join until none exceeds its penalty. Returns the count and the steps so far."""
     pull, hurdle, low_bits = active.pull, active.hurdle, settings.low_bits
     mirror = pull.dtype.type(settings.mirror)
-    while steps < settings.most_steps and count < len(active.index):
+    while steps < settings.most_steps and count < len(active.members):
         best = np.int32(0)
         for j in range(len(pull)):
             best = max(best, ranked(max(pull[j], mirror * pull[j]) - hurdle[j], j, low_bits))
-        atom = ~best & low_bits
+        atom: Any = ~best & low_bits
         excess = abs(pull[atom]) - hurdle[atom] if best > low_bits else 0.0
         if not excess > 2 * settings.epsilon:
             break
@@ -105,10 +105,10 @@ def _grow(
             row = active.rows[count]
             curvature = max(row[atom], 16 * settings.epsilon)
             moved, leaving = _advance(active, row, count + 1, sign * excess / curvature)
-            if leaving < 0 or active.index[leaving] == atom:
+            if leaving < 0 or active.members[leaving] == atom:
                 break
             excess = max(excess - abs(moved) * curvature, 0.0)
-            hurdle[active.index[leaving]] = weights[active.index[leaving]]
+            hurdle[active.members[leaving]] = weights[active.members[leaving]]
             factor.remove(active, count, leaving, atom)
             count -= 1
         factor.accept(active, count, curvature)
@@ -121,7 +121,7 @@ def _resume(atoms: Atoms, active: Active, start: Array, scale: float, settings: 
     """Activate the atoms that `start` uses, as far as they are independent."""
     count = 0
     for atom in range(len(start)):
-        if max(start[atom], settings.mirror * start[atom]) > 0 and count < len(active.index) - 1:
+        if max(start[atom], settings.mirror * start[atom]) > 0 and count < len(active.members) - 1:
             factor.propose(atoms, active, count, atom)
             if active.rows[count, atom] > math.sqrt(settings.epsilon):
                 factor.accept(active, count, np.float64(active.rows[count, atom]))
@@ -146,10 +146,10 @@ def _certify(
     for j in range(len(pull)):
         limit = max(weights[j], least)
         most = max(most, ranked((max(pull[j], mirror * pull[j]) - limit) / limit, 0, 0))
-    worst = 1.0 + np.int32(most).view(np.float32)
+    worst: Any = 1.0 + np.int32(most).view(np.float32)
     penalty = alignment = allowance = 0.0
     for slot in range(count):
-        atom, size = active.index[slot], abs(active.values[slot])
+        atom, size = active.members[slot], abs(active.values[slot])
         penalty += (weights[atom] + atoms.ridge[atom] * size / 2) * size
         alignment += active.values[slot] * pull[atom]
         allowance += (
@@ -183,13 +183,14 @@ def solve(
             weights[j] = min(penalties[j] * inverse, _NEVER)
         for j in range(len(weights)):
             active.hurdle[j] = weights[j]
-        count = steps = np.intp(0)
+        count: Any = np.intp(0)
+        steps = count
         if len(start):
             count = _resume(atoms, active, start[sample], scale, settings)
             factor.refresh(atoms, active, count)
         for done in range(_PASSES):
             for slot in range(count):
-                atom = active.index[slot]
+                atom = active.members[slot]
                 active.pull[atom] -= atoms.ridge[atom] * active.values[slot]
             count = _settle(active, count, weights)
             count, steps = _grow(atoms, active, count, weights, settings, steps)

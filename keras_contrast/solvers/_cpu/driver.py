@@ -35,7 +35,7 @@ def _padded(count: int) -> int:
 
 def _plain(values: Array | None, dtype: Any) -> Array:
     """One kind of array, since Numba would compile again for each other layout."""
-    return np.require(np.zeros((0, 0)) if values is None else values, dtype, "CAWE")
+    return np.require(np.zeros((0, 0)) if values is None else values, dtype, ["C", "A", "W", "E"])
 
 
 def _atoms(dictionary: Array, l2: float, dtype: Any, with_gram: bool) -> factor.Atoms:
@@ -53,7 +53,7 @@ def _active(atoms: factor.Atoms, slots: int) -> factor.Active:
     (features, width), dtype = atoms.columns.shape, atoms.columns.dtype
     return factor.Active(
         rows=_zeros((slots + 1, width + _padded(slots + 1)), dtype),
-        index=np.zeros(slots, np.intp),
+        members=np.zeros(slots, np.intp),
         values=_zeros((_padded(slots + 1),), dtype),
         signs=_zeros((_padded(slots + 1),), dtype),
         pull=_zeros((width,), dtype),

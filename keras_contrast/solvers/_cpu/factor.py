@@ -6,7 +6,7 @@ multiple of its U from every atom's correlation with the residual.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,10 @@ class Atoms(NamedTuple):
 
 
 class Active(NamedTuple):
-    """Working memory. Slot i holds atom `index[i]`, with code `values[i]` and column i of R."""
+    """Working memory. Slot i holds atom `members[i]`, with code `values[i]` and column i of R."""
 
     rows: Array
-    index: Array
+    members: Array
     values: Array
     signs: Array
     # Each atom's correlation with the residual, and what it takes for the atom to join.
@@ -81,7 +81,7 @@ def load(atoms: Atoms, active: Active, signals: Array, mask: Array, sample: int)
 @part
 def store(atoms: Atoms, active: Active, count: int, scale: float, codes: Array) -> None:
     for slot in range(count):
-        atom = active.index[slot]
+        atom = active.members[slot]
         codes[atom] = np.float64(active.values[slot]) * scale / atoms.lengths[atom]
 
 
@@ -92,7 +92,7 @@ def measure_residual(atoms: Atoms, active: Active, count: int) -> float:
     for i in range(len(residual)):
         residual[i] = active.signal[i]
     for slot in range(count):
-        atom, value = atoms.exact[active.index[slot]], active.values[slot]
+        atom, value = atoms.exact[active.members[slot]], active.values[slot]
         for i in range(len(residual)):
             residual[i] -= value * atom[i]
     for i in range(len(residual)):
@@ -115,7 +115,7 @@ def refresh_from_gram(atoms: Atoms, active: Active, count: int) -> float:
     for j in range(len(pull)):
         pull[j] = active.first_pull[j]
     for slot in range(count):
-        products, value = atoms.gram[active.index[slot]], active.values[slot]
+        products, value = atoms.gram[active.members[slot]], active.values[slot]
         size += abs(value)
         for j in range(len(pull)):
             pull[j] -= value * products[j]
@@ -144,7 +144,7 @@ def propose(atoms: Atoms, active: Active, count: int, atom: int) -> None:
     for i in range(count):
         active.scratch[i] = rows[i, atom]
     subtract_rows(row, rows, active.scratch, count, width + count)
-    active.index[count], active.values[count] = atom, 0.0
+    active.members[count], active.values[count] = atom, 0.0
 
 
 @part
@@ -166,7 +166,7 @@ def move(active: Active, row: Array, slots: int, amount: float) -> None:
 
 
 @part
-def remove(active: Active, count: int, slot: int, proposed: int) -> None:
+def remove(active: Active, count: int, slot: int, proposed: Any) -> None:
     """Drop a slot and a row. The row of a `proposed` atom, unless that is −1, moves down."""
     rows, width = active.rows, len(active.pull)
     column, used = width + slot, width + whole_vectors(count + 1)
@@ -188,5 +188,5 @@ def remove(active: Active, count: int, slot: int, proposed: int) -> None:
     for i in range(count):
         rows[i, column] = rows[i, width + last]
         rows[i, width + last] = 0
-    active.index[slot], active.values[slot] = active.index[last], active.values[last]
+    active.members[slot], active.values[slot] = active.members[last], active.values[last]
     active.signs[slot] = active.signs[last]

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -14,7 +14,13 @@ from numba.extending import intrinsic, register_jitable
 # Rows are padded to a multiple of this many values, which fill eight vector registers.
 BLOCK = 64
 # The kernels allocate nothing, and counting references would make threads wait for each other.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "_nrt": False}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "_nrt": False,
+}
+# Its type would show the first argument, which Numba supplies.
+_intrinsic: Any = intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,10 +31,10 @@ def kernel(function: Function) -> Function:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
     try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+        return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
     except RuntimeError:
         # No folder can be written to.
-        return numba.njit(function, nogil=True, **_OPTIONS)
+        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
 
 
 def part(function: Function) -> Function:
@@ -36,7 +42,7 @@ def part(function: Function) -> Function:
     return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@_intrinsic  # type: ignore[untyped-decorator]
 def subtract_rows(_: Any, out: Any, rows: Any, weights: Any, count: Any, width: Any) -> Any:
     """`out[:width] -= weights[:count] @ rows[:count, :width]`, with `width` rounded up to blocks.
 

@@ -1,5 +1,7 @@
 """Orthogonal matching pursuit that takes the atom which leaves the smallest residual."""
 
+from typing import Any
+
 import numpy as np
 
 from keras_contrast._types import Array
@@ -22,7 +24,8 @@ def solve(
     dependent = pull.dtype.type(epsilon ** (2 / 3))
     noise, drift = pull.dtype.type(4 * epsilon), 64 * epsilon
     for sample in range(len(x)):
-        scale, count = factor.load(atoms, active, x, mask, sample), np.intp(0)
+        scale = factor.load(atoms, active, x, mask, sample)
+        count: Any = np.intp(0)
         energy, goal = factor.measure_residual(atoms, active, count), error / scale / scale
         for j in range(len(pull)):
             distances[j] = 1
@@ -31,7 +34,7 @@ def solve(
                 if not mask[sample, i]:
                     for j in range(len(pull)):
                         distances[j] -= atoms.columns[i, j] * atoms.columns[i, j]
-        while count < len(active.index):
+        while count < len(active.members):
             if energy <= goal + drift and factor.measure_residual(atoms, active, count) <= goal:
                 break
             best = np.int32(0)
@@ -41,7 +44,7 @@ def solve(
                 best = max(best, gain if useful else np.int32(0))
             if best <= low_bits:
                 break
-            atom = ~best & low_bits
+            atom: Any = ~best & low_bits
             factor.propose(atoms, active, count, atom)
             row, distance = active.rows[count], np.float64(distances[atom])
             energy -= pull[atom] ** 2 / distance
@@ -52,7 +55,7 @@ def solve(
             distances[atom] = 0
             count += 1
         measured = factor.measure_residual(atoms, active, count)
-        finished = count == len(active.index) or measured <= max(goal, drift * 64 * epsilon)
+        finished = count == len(active.members) or measured <= max(goal, drift * 64 * epsilon)
         factor.store(atoms, active, count, scale, codes[sample])
         report[sample, 0], report[sample, 1] = measured * scale**2, count
         report[sample, 2] = finished and abs(measured - energy) <= drift
