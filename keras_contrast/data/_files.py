@@ -1,7 +1,8 @@
 """Finding and choosing image files."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from keras_contrast import _checks
@@ -17,7 +18,7 @@ _UNREAD_SUFFIXES = (
     *(".hif", ".j2k", ".jxl", ".mpo", ".nd2", ".nef", ".orf", ".pfm", ".psd", ".raf", ".rw2"),
 )
 _MASK_ENDING = re.compile(r"[ _.-](mask|gt|label|seg|segmentation)$", re.IGNORECASE)
-_MASK_FOLDERS = {"annotations", "ground_truth", "groundtruth", "gt", "labels", "mask", "masks"}
+_MASK_FOLDER = re.compile(r"(.*[ _-])?(annotations|ground_?truth|gt|labels|masks?)", re.IGNORECASE)
 
 
 def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -40,13 +41,25 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def matching(files: list[Path], pattern: str | None) -> list[Path]:
+def matching(files: list[Path], pattern: str | None, root: Path | None = None) -> list[Path]:
+    """The files whose paths end as `pattern` says. A relative one sees nothing above `root`."""
     if pattern is None:
         return files
     if not isinstance(pattern, str) or not PurePath(pattern.removeprefix("!")).parts:
         raise _checks.invalid("pattern", pattern, "a glob such as '*.jpg'")
-    glob, wanted = pattern.removeprefix("!").lower(), not pattern.startswith("!")
-    return [f for f in files if PurePath(str(f.absolute()).lower()).match(glob) == wanted]
+    glob, wanted = PurePath(pattern.removeprefix("!").lower()), not pattern.startswith("!")
+    above = len(root.absolute().parts) - 1 if root and not glob.is_absolute() else 0
+    return [f for f in files if _ends_with(f.absolute().parts[above:], glob.parts) == wanted]
+
+
+def _ends_with(names: Sequence[str], globs: Sequence[str]) -> bool:
+    """`PurePath.match` would take `**` for exactly one folder."""
+    if not globs:
+        return True
+    if globs[-1] == "**":
+        return any(_ends_with(names[:end], globs[:-1]) for end in range(len(names) + 1))
+    matches = bool(names) and fnmatchcase(names[-1].lower(), globs[-1])
+    return matches and _ends_with(names[:-1], globs[:-1])
 
 
 def readable(files: list[Path]) -> list[Path]:
@@ -58,7 +71,7 @@ def readable(files: list[Path]) -> list[Path]:
     return [file for file in files if is_image(file)]
 
 
-def warn_of_masks(files: list[Path]) -> None:
+def warn_of_masks(files: list[Path], root: Path) -> None:
     """Warns if some files are named as companions of others."""
     first: dict[tuple[Path, str], Path] = {}
     pairs = []
@@ -66,9 +79,8 @@ def warn_of_masks(files: list[Path]) -> None:
         twin = first.setdefault((file.parent, _MASK_ENDING.sub("", file.stem)), file)
         if twin != file:
             pairs.append((twin, file))
-    in_mask_folder = {
-        f: not _MASK_FOLDERS.isdisjoint(map(str.lower, f.parts[-3:-1])) for f in files
-    }
+    depth = len(root.parts)
+    in_mask_folder = {f: any(map(_MASK_FOLDER.fullmatch, f.parts[depth:-1])) for f in files}
     pictures = {file.stem: file for file in files if not in_mask_folder[file]}
     for file in filter(in_mask_folder.get, files):
         if picture := pictures.get(_MASK_ENDING.sub("", file.stem)):
@@ -77,5 +89,5 @@ def warn_of_masks(files: list[Path]) -> None:
         warn(
             f"{len(pairs)} file(s) look like masks or copies of others, such as {pairs[0][1]} "
             f"beside {pairs[0][0]}, and load as images. Choose with `pattern`, as in '*.jpg', "
-            "'!*_mask.png' or 'images/*'; '*' keeps them all."
+            "'!*_mask.png' or 'images/**'; '*' keeps them all."
         )

@@ -26,7 +26,7 @@ class Tree:
     def __init__(self, root: Path, pattern: str | None) -> None:
         self._root, self._pattern = root, pattern
         found = list(_files.walk(root))
-        self._matches = _files.matching(found, pattern)
+        self._matches = _files.matching(found, pattern, root)
         self.files = [file for file in self._matches if _files.is_image(file)]
         # The layout is that of all images, so that a pattern cannot turn a split into a class.
         self._subfolders: dict[str, set[str]] = {}
@@ -89,17 +89,24 @@ class Tree:
             names = [*names, split]
         elif names and others and split == "all":
             warn(f"Skipped {some(others)} in {self._root}, which are not named as splits.")
-        return {name: self._root / name for name in names}
+        # Unpacking an archive into a folder of its own name doubles that folder.
+        doubled = {name for name in names if self._subfolders[name] == {name}}
+        return {name: self._root / name / (name if name in doubled else "") for name in names}
 
     def _select(self, folders: list[Path]) -> list[Path]:
         files = _files.readable([f for folder in folders for f in _inside(folder, self._matches)])
         if not files:
             raise ValueError(f"`source` holds no image files. Received: {self._arguments()}")
-        if self._pattern is None:
-            _files.warn_of_masks(files)
+        if self._pattern is None or self._pattern.startswith("!"):
+            _files.warn_of_masks(files, self._root)
         return files
 
     def _check_top_folders_are_classes(self) -> None:
+        if twins := self._named_alike_but_for_split():
+            raise ValueError(
+                f"{some(twins)} in {str(self._root)!r} could be splits or classes. Pass one of "
+                "them as `source`, or the classes as `class_names`."
+            )
         shared = self._shared_subfolders()
         if not shared or any(map(split_role, shared)):
             return
@@ -114,7 +121,9 @@ class Tree:
 
     def _check_for_hidden_splits(self) -> None:
         self._check_for_nested_splits()
-        if self._shared_subfolders() and self._tops_resemble_splits():
+        if twins := self._named_alike_but_for_split():
+            self._warn_of_mixing(twins)
+        elif self._shared_subfolders() and self._tops_resemble_splits():
             self._warn_of_mixing(list(self._subfolders))
 
     def _check_for_nested_splits(self) -> None:
@@ -137,6 +146,16 @@ class Tree:
         counts = Counter(name for group in groups for name in group)
         shared = sorted(name for name, n in counts.items() if n > max(1, len(groups) / 2))
         return shared if len(shared) > 1 else []
+
+    def _named_alike_but_for_split(self) -> list[str]:
+        """Top folders such as `meta_train` and `meta_test`."""
+        groups: dict[tuple[str, ...], dict[str, str]] = {}
+        for top in self._subfolders:
+            words = re.findall("[a-z]+", top.lower())
+            rest = tuple(word for word in words if word not in SPLIT_WORDS)
+            for word in SPLIT_WORDS.intersection(words):
+                groups.setdefault(rest, {})[standard_name(word)] = top
+        return next((sorted(g.values()) for g in groups.values() if len({*g.values()}) > 1), [])
 
     def _tops_resemble_splits(self) -> bool:
         words = (re.findall("[a-z]+", name.lower()) for name in self._subfolders)

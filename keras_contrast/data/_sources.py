@@ -14,7 +14,7 @@ from keras_contrast.data._arguments import File, Range, Source, some
 from keras_contrast.data._classes import checked_names, given_ids, number_classes
 from keras_contrast.data._decoding import read_stored
 from keras_contrast.data._folders import Tree
-from keras_contrast.data._listing import Listing, choose_splits
+from keras_contrast.data._listing import Listing, choose_splits, split_role
 from keras_contrast.data._npz import list_npz
 from keras_contrast.data._scale import Scale, Stored, checked_range
 from keras_contrast.data._tfds import list_tfds
@@ -140,7 +140,8 @@ def _label_by_folder(
         ids = given_ids(names, class_names)
         return [ids[name] for name in names], class_names
     distinct, order = set(folders), sorted({folder.name for folder in folders})
-    if len(order) < 2 or any(distinct.intersection(folder.parents) for folder in distinct):
+    is_nested = any(distinct.intersection(folder.parents) for folder in distinct)
+    if len(order) < 2 or is_nested or all(map(split_role, order)):
         raise ValueError(
             "Listed files must lie in separate folders for two or more classes, but lie in "
             f"{some(order)}. Pass `class_names` to say which folders are classes."

@@ -31,11 +31,14 @@ def read_page(page: Any, name: str) -> Stored:
     colours = 3 if page.photometric == _RGB else 1
     extra = page.extrasamples[0] if page.extrasamples else None
     channels = colours + (extra != _UNSPECIFIED)
-    if colours == 1 and page.samplesperpixel > 1 and extra in (None, _UNSPECIFIED):
+    stored = page.samplesperpixel
+    if page.is_imagej or page.is_ome:  # Microscopes give each channel a page.
+        stored *= page.parent.series[0].sizes.get("channel", 1)
+    if colours == 1 and stored > 1 and extra in (None, _UNSPECIFIED):
         channels = 1
         warn(
-            f"Reading only the first of the {page.samplesperpixel} channels of {name!r}, which are "
-            "marked neither as RGB nor as alpha. Save the one or three that you want."
+            f"Reading only the first of the {stored} channels of {name!r}, which are marked "
+            "neither as RGB nor as alpha. Save the one or three that you want."
         )
     if page.is_shaped and page.imagewidth <= _MOST_CHANNELS < len(page.parent.pages):
         raise ValueError(

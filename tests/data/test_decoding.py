@@ -196,3 +196,14 @@ def test_fit_longest_side():
     assert fit_longest_side(np.ones((1, 900))).shape == (1, 151)
     with pytest.raises(ValueError, match="Received: side=0"):
         fit_longest_side(step, 0)
+
+
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_tiff_with_a_page_for_each_channel(kind, tmp_path):
+    planes = np.arange(3, dtype="uint8")[:, None, None] + np.zeros((3, 9, 12), "uint8")
+    options = {kind: True, "photometric": "minisblack"}
+    tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": "CYX"}, **options)
+    with pytest.warns(UserWarning, match="first of the 3 channels"):
+        assert data.read_image(tmp_path / "a.tif").max() == 0
+    tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": "TYX"}, **options)
+    assert data.read_image(tmp_path / "a.tif").max() == 0

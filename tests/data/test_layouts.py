@@ -55,11 +55,31 @@ def test_other_names_of_splits(train, held_out, split):
 @pytest.mark.parametrize("tops", [["seg_test", "seg_train"], ["train", "unseen"]])
 def test_splits_or_classes_is_the_users_choice(tops):
     write_tree(tops, ["cat", "dog"])
-    with pytest.raises(ValueError, match=r"\['cat', 'dog'\].*`class_names`.*`source`"):
+    with pytest.raises(ValueError, match=r"could be .*(`class_names`.*|`source`.*){2}"):
         data.load_labelled("d")
     assert labelled("d", class_names=tops) == ([0, 0, 1, 1], tops)
     with pytest.warns(UserWarning, match="look like splits"):
         data.load_images("d")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["meta_train/cat/1.png", "meta_train/dog/1.png", "meta_test/fox/1.png"],
+        ["DIV2K_train_HR/1.png", "DIV2K_valid_HR/2.png", "other/3.png"],
+    ],
+)
+def test_folders_whose_names_differ_only_by_split(files):
+    write(*(f"d/{file}" for file in files))
+    with pytest.raises(ValueError, match=r"_train.*`source`.*`class_names`"):
+        data.load_labelled("d")
+    with pytest.warns(UserWarning, match="look like splits"):
+        data.load_images("d")
+
+
+def test_splits_that_were_unpacked_into_folders_of_their_own_names():
+    write_tree(["training_set/training_set", "test_set/test_set"], ["cat", "dog"])
+    assert labelled("d") == labelled("d", split="test") == ([0, 1], ["cat", "dog"])
 
 
 def test_classes_with_like_subfolders_still_load():
@@ -86,6 +106,8 @@ def test_splits_inside_classes(load):
         load("d")
     load("d", split="all")
     assert labelled("d", pattern="test/*") == ([0, 1], ["cat", "dog"])
+    with pytest.raises(ValueError, match=r"\['test', 'train'\].*`class_names`"):
+        data.load_labelled(data.list_images("d", split="all"))
 
 
 def test_folder_beside_the_splits():
@@ -141,6 +163,8 @@ def test_numbered_folders():
         ("a.TIF", "a.png", "*.tif"),
         ("a.png", "a_mask.png", "!*_mask.png"),
         ("images/a.png", "masks/a.png", "images/*"),
+        ("scans/a.png", "scan_masks/a.png", "!*_masks/*"),
+        ("images/x/y/a.png", "masks/x/y/a.png", "!masks/**"),
     ],
 )
 def test_masks(picture, mask, pattern):
@@ -151,6 +175,19 @@ def test_masks(picture, mask, pattern):
     assert data.list_images("d", pattern=pattern) == [Path("d", picture)]
     assert numbers(data.load_images("d", pattern=pattern)) == [1]
     assert numbers(next(data.stream_patches("d", 4, 9, pattern=pattern))) == [1] * 9
+
+
+def test_exclusion_that_misses_the_masks():
+    write("d/images/cat/a.png", "d/masks/cat/a.png")
+    with pytest.warns(UserWarning, match="look like masks"):
+        data.load_images("d", pattern="!masks/*")
+
+
+def test_two_stars_span_any_folders_of_the_source():
+    write("x/d/x/1.png", "x/d/x/a/2.png", "x/d/x/a/b/3.png", "x/d/y/4.png")
+    for source in ("x/d", Path("x/d").absolute()):
+        assert numbers(data.load_images(source, pattern="x/**/*.png")) == [0, 1, 2]
+    assert numbers(data.load_images("x/d", pattern=f"{Path.cwd()}/x/d/y/*")) == [3]
 
 
 def test_format_that_is_not_read():
