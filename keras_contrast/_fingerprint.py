@@ -35,6 +35,8 @@ _MOST_DIFFERENCES = 5
 # These tell where an object lives or what has been done with it, and not what it is.
 _INCIDENTAL = {"name", "module", "registered_name", "shared_object_id"}
 _INCIDENTAL |= {"build_config", "compile_config", "build_input_shape"}
+# Lists the arguments that have their defaults, which a record of an earlier release may lack.
+_AT_DEFAULT = "at_default"
 _LAYER_REFERENCES = ("keras_history", "input_layers", "output_layers")
 _STEERING_CALLBACKS = (
     keras.callbacks.EarlyStopping,
@@ -81,7 +83,8 @@ def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
         if old.get("class") != new.get("class"):
             yield from _differences(old.get("class"), new.get("class"), path)
             return
-        for key in {**old, **new}:
+        unused = {*new.get(_AT_DEFAULT, ())} - {*old} | {*old.get(_AT_DEFAULT, ())} - {*new}
+        for key in (key for key in {**old, **new} if key not in {*unused, _AT_DEFAULT}):
             yield from _differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
@@ -115,8 +118,8 @@ def _in_any_order(rows: Any) -> int:
 
 
 def _is_from_a_library(definition: Any) -> bool:
-    """Whether a class or function is installed code, which its name identifies."""
-    module = definition.__module__ or ""
+    """Whether a module, class or function is installed code, which its name identifies."""
+    module = definition.__name__ if inspect.ismodule(definition) else definition.__module__ or ""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_known = module.partition(".")[0] in {"keras_contrast", *sys.stdlib_module_names}
     return is_known or "site-packages" in file or "dist-packages" in file
@@ -126,6 +129,26 @@ def constructor_arguments(value: Any) -> Config:
     """Those that `value` keeps as attributes of the same name."""
     names, kept = inspect.signature(type(value).__init__).parameters, getattr(value, "__dict__", {})
     return {name: kept[name] for name in names if name in kept}
+
+
+def _noting_defaults(kind: Any, arguments: Config) -> Config:
+    """`arguments` of a library's class, and the names of those that have their defaults."""
+    if not (inspect.isclass(kind) and _is_from_a_library(kind)):
+        return arguments
+    defaults = {
+        name: parameter.default
+        for base in reversed(kind.__mro__)
+        if inspect.isfunction(base.__init__)
+        for name, parameter in inspect.signature(base.__init__).parameters.items()
+    } | getattr(kind, "_field_defaults", {})
+    names = [name for name, value in arguments.items() if _is_default(value, defaults.get(name))]
+    return {**arguments, _AT_DEFAULT: names} if names else arguments
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if isinstance(value, dict):  # A config holds "glorot_uniform" as a GlorotUniform.
+        return str(value.get("class", "")).lower() == str(default).replace("_", "")
+    return isinstance(default, str | int | float | tuple) and describe(value) == describe(default)
 
 
 def _uses(code: types.CodeType) -> Iterator[tuple[str, str | None, bool]]:
@@ -155,11 +178,18 @@ def _surroundings(function: types.FunctionType) -> Config:
     for name, attribute, _ in uses:
         if name not in variables or name in written:
             continue
-        if attribute and isinstance(variables[name], argparse.Namespace | types.SimpleNamespace):
+        if attribute and _is_namespace(variables[name]):
             read[f"{name}.{attribute}"] = getattr(variables[name], attribute, None)
         elif not inspect.ismodule(variables[name]):
             read[name] = variables[name]
     return read
+
+
+def _is_namespace(value: Any) -> bool:
+    """Whether it holds the user's settings or functions, of which only those in use matter."""
+    if inspect.ismodule(value) or inspect.isclass(value):
+        return not _is_from_a_library(value)
+    return isinstance(value, argparse.Namespace | types.SimpleNamespace)
 
 
 def _without_names(config: Any, positions: Mapping[str, int], is_reference: bool = False) -> Any:
@@ -168,7 +198,7 @@ def _without_names(config: Any, positions: Mapping[str, int], is_reference: bool
         return [_without_names(part, positions, is_reference) for part in config]
     if not isinstance(config, dict):
         return positions.get(config, config) if is_reference else config
-    kind = config.get("class_name")
+    kind, module = config.get("class_name"), sys.modules.get(str(config.get("module")))
     if kind == "__lambda__":
         return kind
     if kind and isinstance(inner := config.get("config"), dict):
@@ -185,13 +215,14 @@ def _without_names(config: Any, positions: Mapping[str, int], is_reference: bool
         own = {layer["name"]: place for place, layer in enumerate(config["layers"])}
     else:
         own = dict(positions)
-    return {
+    arguments = {
         key: _without_names(
             part, positions if key == "inputs" else own, is_reference or key in _LAYER_REFERENCES
         )
         for key, part in config.items()
-        if key not in _INCIDENTAL and part is not None
+        if key not in _INCIDENTAL
     }
+    return _noting_defaults(getattr(module, str(kind), None), arguments)
 
 
 class _Describer:
@@ -224,16 +255,18 @@ class _Describer:
             return {str(key): self.describe(part) for key, part in value.items()}
         if isinstance(value, set | frozenset):
             return sorted(map(self.describe, value), key=digest)
-        if isinstance(value, tuple | list):
+        if isinstance(value, tuple | list) and not hasattr(value, "_asdict"):
             parts = [self.describe(part) for part in value]
-            return parts if len(parts) <= _LONGEST_LIST else f"{len(parts)} of {digest(parts)}"
+            is_data = len(parts) > _LONGEST_LIST and not isinstance(parts[0], dict)
+            return f"{len(parts)} of {digest(parts)}" if is_data else parts
         if isinstance(value, types.CodeType):
             return digest([value.co_code.hex(), value.co_names, self.describe(value.co_consts)])
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.isgenerator(value):
             return self._function(value)
         if _batches.is_array(value) and hasattr(value, "__array__"):
             return _array(value)
-        return {"class": type(value).__name__, **self.describe(self._contents(value))}
+        contents = _noting_defaults(type(value), self._contents(value))
+        return {"class": type(value).__name__, **self.describe(contents)}
 
     def _function(self, function: Any) -> Any:
         if inspect.ismethod(function):
@@ -253,6 +286,8 @@ class _Describer:
             return self._config(value)
         if isinstance(value, functools.partial):
             return {"function": value.func, "arguments": value.args, **value.keywords}
+        if isinstance(value, tuple):
+            return dict(value._asdict())  # type: ignore[attr-defined]
         if dataclasses.is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, keras.callbacks.Callback):
@@ -265,9 +300,9 @@ class _Describer:
             return _py_dataset(value)
         if hasattr(value, "element_spec"):
             return _pipeline(value)
-        is_namespace = isinstance(value, argparse.Namespace | types.SimpleNamespace)
-        if is_namespace or not _is_from_a_library(type(value)):
-            return dict(getattr(value, "__dict__", {}))
+        if _is_namespace(value) or not _is_from_a_library(type(value)):
+            call = type(value).__call__ if callable(value) else None
+            return {**getattr(value, "__dict__", {}), "__call__": call}
         return {"name": getattr(value, "__name__", None), **constructor_arguments(value)}
 
     def _config(self, value: Any) -> Config:
@@ -275,7 +310,8 @@ class _Describer:
             with warnings.catch_warnings():
                 # Keras warns that lambdas are unsafe to load, but nothing is loaded here.
                 warnings.filterwarnings("ignore", "The object being serialized includes a `lambda`")
-                config = {"class_name": type(value).__name__, "config": value.get_config()}
+                kind = {"module": type(value).__module__, "class_name": type(value).__name__}
+                config = {**kind, "config": value.get_config()}
         except (NotImplementedError, TypeError):
             # It could not be saved, but it can be trained.
             config = constructor_arguments(value)
@@ -308,18 +344,25 @@ def _py_dataset(dataset: keras.utils.PyDataset) -> Config:
     return contents
 
 
-def _pipeline(dataset: Any) -> Config:
+def _pipeline(dataset: Any, is_listed: bool = False) -> Config:
     """A `tf.data.Dataset`'s steps with their tensors and functions; it has no public account."""
+    wrapper = getattr(dataset, "_map_func", None) or getattr(dataset, "_predicate", None)
+    function = getattr(wrapper, "_func", None)
+    # `image_dataset_from_directory` lists its files and labels in a new order at every call.
+    is_listed |= str(getattr(function, "__module__", "")).endswith("image_dataset_utils")
     tensors = {
-        name: [part for part in keras.tree.flatten(parts) if _is_data(part)]
+        name.lstrip("_"): [part for part in keras.tree.flatten(parts) if _is_data(part)]
         for name, parts in vars(dataset).items()
         if name in ("_tensors", "_batch_size", "_count", "_filenames", "_start", "_stop")
     }
+    if is_listed and "tensors" in tensors:
+        tensors["tensors"] = [_in_any_order(part.numpy()) for part in tensors["tensors"]]
     return {
+        "class": type(dataset).__name__,
         "elements": str(dataset.element_spec),
-        **{name.lstrip("_"): parts for name, parts in tensors.items()},
-        "function": getattr(getattr(dataset, "_map_func", None), "_func", None),
-        "inputs": dataset._inputs(),
+        **tensors,
+        "function": function,
+        "inputs": [_pipeline(source, is_listed) for source in dataset._inputs()],
     }
 
 

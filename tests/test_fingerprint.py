@@ -3,10 +3,12 @@ import dataclasses
 import functools
 import json
 import tracemalloc
+import types
 
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 from support import BACKEND
 
 import keras_contrast as kc
@@ -78,12 +80,31 @@ class Feed(keras.utils.PyDataset):
         self.x = np.random.default_rng().permutation(images)
 
 
-def pipeline(x, scale=1.0):
+def tensorflow():
     if BACKEND != "tensorflow":
         pytest.skip("one backend suffices")
     import tensorflow as tf
 
-    return tf.data.Dataset.from_tensor_slices(x).shuffle(9).batch(4).map(lambda b: b * scale)
+    return tf
+
+
+def pipeline(x, scale=1.0):
+    slices = tensorflow().data.Dataset.from_tensor_slices(x)
+    return slices.shuffle(9).batch(4).map(lambda b: b * scale)
+
+
+def reading_from(holder, ridge):
+    holder.RIDGE = ridge
+    return lambda model: model * holder.RIDGE
+
+
+class Scorer:
+    def __call__(self, model):
+        return 1
+
+
+def scorer(is_edited):
+    return type("Scorer", (), {"__call__": lambda *_: 2})() if is_edited else Scorer()
 
 
 Settings = dataclasses.make_dataclass("Settings", ["l1"])
@@ -116,11 +137,17 @@ KINDS = {
     "code": (lambda low: (lambda x: x + 1) if low else (lambda x: x + 2), True, False),
     "closure": (lambda x: lambda model: model(x.reshape(-1)), X, changed(X)),
     "flag": (lambda ridge: reading(ridge=ridge, unread=np.random.default_rng().random()), 1.0, 2.0),
+    "own module": (lambda ridge: reading_from(types.ModuleType("settings"), ridge), 1.0, 2.0),
+    "class of settings": (lambda ridge: reading_from(type("Settings", (), {}), ridge), 1.0, 2.0),
+    "callable object": (scorer, False, True),
+    "default switched off": (lambda a: keras.layers.LSTM(2, activation=a), None, "tanh"),
     "partial": (lambda row: functools.partial(changed, row=row), 1, 2),
     "PyDataset": (Feed, X, changed(X)),
     "PyDataset of pairs": (Pairs, X, changed(X)),
     "DataLoader": (loader, X, changed(X)),
     "tf.data": (pipeline, X, changed(X)),
+    "tf.data's order": (pipeline, X, X[::-1]),
+    "tf.data's filter": (lambda s: pipeline(X).filter(lambda b: b[0, 0, 0, 0] > s), 1.0, 2.0),
     "tf.data's map": (lambda scale: pipeline(X, scale), 1.0, 2.0),
 }
 
@@ -140,6 +167,52 @@ def test_the_error_names_the_setting_and_both_values():
     expected = r"`where` holds .* in model.encoder.units \(was 4, now 5\)\. .* where='runs'"
     with pytest.raises(ValueError, match=expected):
         refuse_changed(old, new, "where", "runs")
+
+
+def test_a_folder_that_keras_lists_in_random_order(tmp_path):
+    def described(files):
+        for number in range(files):
+            (tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+            Image.new("L", (2, 2)).save(tmp_path / "ab"[number % 2] / f"{number}.png")
+        return describe(keras.utils.image_dataset_from_directory(tmp_path, verbose=False))
+
+    tensorflow()
+    assert described(12) == described(12) != described(13)
+
+
+def without(description, key):
+    """What a release that lacked the argument would have stored."""
+    if isinstance(description, list):
+        return [without(part, key) for part in description if part != key]
+    if isinstance(description, dict):
+        return {name: without(part, key) for name, part in description.items() if name != key}
+    return description
+
+
+def dense_last(count, **options):
+    layers = [keras.layers.Identity() for _ in range(count)]
+    return keras.Sequential([*layers, keras.layers.Dense(2, **options)])
+
+
+@pytest.mark.parametrize(
+    ("make", "key", "value"),
+    [
+        (lambda **given: kc.models.ContrastiveNoise(2, **given), "reference", "marginals"),
+        (lambda **given: kc.models.DPSD(kc.layers.LISTAEncoder(2, **given)), "steps", 7),
+        (lambda **given: dense_last(70, **given), "use_bias", False),
+        (lambda **given: dense_last(1, **given), "kernel_initializer", "he_normal"),
+        (keras.optimizers.Adam, "amsgrad", True),
+        (keras.callbacks.EarlyStopping, "start_from_epoch", 3),
+        (kc.training.Pretraining, "epochs", 123),
+    ],
+)
+def test_an_argument_of_a_later_release_counts_only_if_it_is_used(make, key, value):
+    usual = describe({"it": make()})
+    saved = without(usual, key)
+    assert saved != usual
+    refuse_changed(saved, usual, "directory", "runs")
+    with pytest.raises(ValueError, match=f"differs in it.*{key}"):
+        refuse_changed(saved, describe({"it": make(**{key: value})}), "directory", "runs")
 
 
 def test_which_weights_count():
