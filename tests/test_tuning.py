@@ -295,6 +295,38 @@ def test_logging_and_the_budget_may_change(tmp_path, untrained):
     assert tried(run(tmp_path, max_trials=4, callbacks=[keras.callbacks.History()])) == [1, 2, 4]
 
 
+@pytest.mark.one_backend
+def test_a_mended_call_replaces_one_that_finished_no_trial(tmp_path):
+    with pytest.raises(ValueError, match="needs `validation_data`"):
+        run(tmp_path, validation_data=None)
+    assert tried(run(tmp_path)) == [1, 2, 4]
+
+
+@pytest.mark.one_backend
+def test_trials_that_share_weights_are_announced(tmp_path):
+    encoder = layers.TanhEncoder(3, seed=0)
+
+    def build(lambda_l1):
+        return eager(models.Recognizer([models.Stage(encoder, None, lambda_l1=lambda_l1)], 2))
+
+    options = {"y": Y, "validation_data": (X, Y), "overwrite": True}
+    with pytest.warns(UserWarning, match="goes on from the last one's .*kernel"):
+        run(tmp_path, tuning.RecognizerHyperModel(build, [0, 1]), **options)
+    encoder.trainable = False
+    run(tmp_path, tuning.RecognizerHyperModel(build, [0, 1]), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "best"), [("val_error_rate", 1), ("val_reconstruction", 1), ("val_sparsity", 4)]
+)
+@pytest.mark.one_backend
+def test_any_of_our_figures_is_an_objective_by_name(name, best, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        tuning.ContrastiveNoiseHyperModel, "fit", lambda _, hp, *args, **kwargs: {name: hp["u0"]}
+    )
+    assert run(tmp_path, objective=name).get_best_hyperparameters()[0]["u0"] == best
+
+
 @pytest.mark.parametrize("record", [None, "{", "[]", '{"format": 3}'])
 def test_trials_without_a_readable_record_are_kept(record, tmp_path):
     (tmp_path / "trials").mkdir()
@@ -316,6 +348,14 @@ def test_a_search_of_the_first_release_goes_on(name, tmp_path):
     assert tried(tuner, name) == [1, 2]
     assert (directory / "trials" / "trial_0" / "trial.json").read_bytes() == first
     assert [int(model.optimizer.iterations.numpy()) for model in tuner.get_best_models(2)] == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["l1", "lambda_l1"])
+@pytest.mark.one_backend
+def test_a_search_of_the_second_format_goes_on(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(searches.HYPERMODELS[name][0], "fit", lambda *args, **kwargs: 0.5)
+    directory = shutil.copytree(searches.SECOND_FOLDER / name, tmp_path / name)
+    assert tried(searches.run(name, directory, max_trials=2), name) == [1, 2]
 
 
 @pytest.mark.parametrize("is_built", [False, True])

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import os
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from keras_tuner.src.engine.objective import create_objective
 
 from keras_contrast import _checks
 from keras_contrast._types import Array
+from keras_contrast.models._monitoring import DIRECTIONS
 from keras_contrast.tuning import _coverage, _records, _tuners
 from keras_contrast.tuning._hypermodels import RangeHyperModel
 
@@ -23,6 +25,7 @@ _TUNERS: dict[str, type[_tuners.Tuner]] = {
     "hyperband": _tuners.Hyperband,
     "grid": _tuners.GridSearch,
 }
+_DIRECTIONS = {**DIRECTIONS, "denoising_error": "min", "score": "max"}
 
 
 def search(
@@ -68,7 +71,7 @@ def search(
         _checks.integer("epochs", epochs),
     )
     budget = {"max_epochs": epochs} if tuner == "hyperband" else {"max_trials": max_trials}
-    objective = create_objective(objective or getattr(hypermodel, "objective", "val_loss"))
+    objective = _objective(objective or getattr(hypermodel, "objective", "val_loss"))
     fit_arguments["callbacks"] = keras.tree.flatten(fit_arguments.get("callbacks") or [])
 
     arguments = {"x": x, "y": y, "tuner": tuner, "epochs": epochs, "seed": seed, **fit_arguments}
@@ -82,10 +85,22 @@ def search(
     )
     _records.refuse_changed_candidates(instance)
     _records.write(Path(directory, "search.json"), settings)
-    instance.search(*_data_for(hypermodel, x, y), epochs=epochs, **fit_arguments)
+    try:
+        instance.search(*_data_for(hypermodel, x, y), epochs=epochs, **fit_arguments)
+    finally:
+        # With no result to guard, a mended call need not be refused for differing.
+        if not any(trial.status == "COMPLETED" for trial in instance.oracle.trials.values()):
+            shutil.rmtree(instance.project_dir)
     _report_failures(instance)
     _report_left_out(instance)
     return instance
+
+
+def _objective(objective: Any) -> keras_tuner.Objective:
+    """keras-tuner knows which way only Keras's own metrics improve."""
+    if isinstance(objective, str) and (way := _DIRECTIONS.get(objective.removeprefix("val_"))):
+        return keras_tuner.Objective(objective, way)
+    return create_objective(objective)
 
 
 def _data_for(hypermodel: keras_tuner.HyperModel, x: Any, y: Any) -> tuple[Any, ...]:

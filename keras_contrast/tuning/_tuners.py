@@ -2,6 +2,8 @@
 
 import gc
 import math
+import warnings
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +88,7 @@ class Tuner(keras_tuner.Tuner):
 
     def __init__(self, hypermodel: keras_tuner.HyperModel, oracle: _Oracle, **options: Any) -> None:
         keras_tuner.Tuner.__init__(self, oracle, hypermodel, **options)
+        self._trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def _try_build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         # The original calls `clear_session`, which drops the dtype policy, the distribution and
@@ -109,9 +112,16 @@ class Tuner(keras_tuner.Tuner):
         checkpoint.unlink(missing_ok=True)
         model = self._try_build(hp)
         _records.record_candidate(checkpoint.parent, model)
+        if shared := [w.name for w in model.trainable_weights if id(w) in self._trained]:
+            warnings.warn(
+                f"Each trial goes on from the last one's weights {shared}, so their scores cannot "
+                "be compared. Make new layers for each model, or freeze those that they share.",
+                stacklevel=2,
+            )
         if promoted_from := hp.values.get("tuner/trial_id"):
             self._restore(model, promoted_from)
         results = self.hypermodel.fit(hp, model, *args, **kwargs)
+        self._trained.update({id(weight): weight for weight in model.trainable_weights})
         _check_results(results, objective)
         _records.write(Path(self._get_build_config_fname(trial.trial_id)), model.get_build_config())
         # A hypermodel's `fit` need not run the callback that saves.

@@ -1,4 +1,4 @@
-"""Searches that the first release ran for one trial of two. Their folders stay as they are."""
+"""Searches that were run for one trial of two, in each format. Their folders stay as they are."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import numpy as np
 from keras_contrast import layers, models, tuning
 
 FOLDER = Path(__file__).parent / "first_searches"
+SECOND_FOLDER = Path(__file__).parent / "second_searches"
 IMAGES = np.random.RandomState(0).laplace(size=(32, 4, 4, 1)).astype("float32")
 LABELS = np.arange(32) % 2
 
