@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -125,6 +126,14 @@ def few(train: Labelled, per_class: int) -> Labelled:
     x, y = train
     rows = np.concatenate([np.flatnonzero(y == label)[:per_class] for label in np.unique(y)])
     return x[rows], y[rows]
+
+
+def resumes_search_with(args: argparse.Namespace, fit_argument: str) -> bool:
+    """Whether the search in --output gave `fit` that argument, which tells how it was scored."""
+    record = args.output / "search.json"
+    if args.overwrite or not record.exists():
+        return False
+    return json.loads(record.read_bytes()).get(fit_argument) is not None
 
 
 def report_search(tuner: Any, name: str, symbol: str, measure: str, output: Path) -> None:

@@ -13,6 +13,8 @@ parser.add_argument(
     "--data", help="class folders, an .npz file or a tensorflow-datasets name (default: textures)"
 )
 parser.add_argument("--pattern", help="the files of --data to load, such as '*.jpg'")
+parser.add_argument("--resize", choices=["crop", "stretch", "pad"], help="default: crop")
+parser.add_argument("--value-range", type=float, nargs=2, metavar=("BLACK", "WHITE"))
 parser.add_argument("--size", type=int, default=32, help="side of the images")
 parser.add_argument("--per-class", type=int, default=50, help="the most labels for each class")
 parser.add_argument("--patches", type=int, default=20_000)
@@ -27,7 +29,8 @@ keras.utils.set_random_seed(args.seed)
 if args.data is None:
     x, y, names = kc.data.sample_textures(args.size)
 else:
-    x, y, names = kc.data.load_labelled(args.data, size=args.size, limit=5000, pattern=args.pattern)
+    options = {"pattern": args.pattern, "resize": args.resize, "value_range": args.value_range}
+    x, y, names = kc.data.load_labelled(args.data, size=args.size, limit=5000, **options)
 held_out, train = np.split(np.random.default_rng(0).permutation(len(x)), [max(1, len(x) // 5)])
 few = np.concatenate([train[y[train] == label][: args.per_class] for label in range(len(names))])
 

@@ -14,6 +14,7 @@ import keras_contrast as kc
 
 def main(args: argparse.Namespace) -> None:
     train, validation, classes = common.labelled(args.data, args.size)
+    args.all_labels |= common.resumes_search_with(args, "validation_data")
     if not args.all_labels:
         train = common.few(train, args.per_class)
 

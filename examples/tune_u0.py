@@ -42,6 +42,7 @@ def few_label_score(
 
 
 def main(args: argparse.Namespace) -> None:
+    args.error_rate |= common.resumes_search_with(args, "validation_split")
     if not args.error_rate:
         try:
             train, held_out, classes = common.labelled(args.data, args.size)

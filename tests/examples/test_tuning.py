@@ -45,7 +45,7 @@ def test_u0_is_scored_by_the_error_rate_without_labels(example, tmp_path, capsys
 
 def test_l1_alone_saves_a_classifier_of_raw_images(example, stripes, capsys):
     command = "tune_l1 --patches 512 --epochs 1 --trials 2 --per-class 5 --size 20 --data"
-    folder = example(command, stripes, alone=True)
+    folder = example(command, stripes, "--resize", "pad", "--value-range", 0, 255, alone=True)
     assert list(percentages(capsys)) == [0.25, 4]
     assert accuracy_on(folder, stripes, 20) > 0.85
 
@@ -55,3 +55,15 @@ def test_lambda_l1_saves_the_classifier_that_was_scored(example, stripes, capsys
     folder = example(command, stripes)
     assert list(percentages(capsys)) == [0, 10]
     assert accuracy_on(folder, stripes, 20) > 0.85
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [("tune_u0 --patches 2000", "--error-rate"), ("tune_lambda_l1 --size 12", "--all-labels")],
+)
+def test_a_resumed_search_keeps_its_way_of_scoring(command, flag, example, stripes, capsys):
+    command += " --epochs 1 --trials 1 --data"
+    folder = example(command, stripes, flag)
+    scores = percentages(capsys)
+    example(command, stripes, "--output", folder, "--resume")
+    assert percentages(capsys) == scores != {}
