@@ -204,6 +204,6 @@ def test_tiff_with_a_page_for_each_channel(kind, tmp_path):
     options = {kind: True, "photometric": "minisblack"}
     tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": "CYX"}, **options)
     with pytest.warns(UserWarning, match="first of the 3 channels"):
-        assert data.read_image(tmp_path / "a.tif").max() == 0
+        assert read_image(tmp_path / "a.tif").max() == 0
     tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": "TYX"}, **options)
-    assert data.read_image(tmp_path / "a.tif").max() == 0
+    assert read_image(tmp_path / "a.tif").max() == 0
