@@ -138,8 +138,8 @@ def _noting_defaults(kind: Any, arguments: Config) -> Config:
     defaults = {
         name: parameter.default
         for base in reversed(kind.__mro__)
-        if inspect.isfunction(base.__init__)
-        for name, parameter in inspect.signature(base.__init__).parameters.items()
+        if inspect.isfunction(vars(base).get("__init__"))
+        for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items()
     } | getattr(kind, "_field_defaults", {})
     names = [name for name, value in arguments.items() if _is_default(value, defaults.get(name))]
     return {**arguments, _AT_DEFAULT: names} if names else arguments
@@ -257,8 +257,10 @@ class _Describer:
             return sorted(map(self.describe, value), key=digest)
         if isinstance(value, tuple | list) and not hasattr(value, "_asdict"):
             parts = [self.describe(part) for part in value]
-            is_data = len(parts) > _LONGEST_LIST and not isinstance(parts[0], dict)
-            return f"{len(parts)} of {digest(parts)}" if is_data else parts
+            # A model's layers stay legible, since their arguments are compared one by one.
+            if len(parts) <= _LONGEST_LIST or (isinstance(parts[0], dict) and "inputs" in parts[0]):
+                return parts
+            return f"{len(parts)} of {digest(parts)}"
         if isinstance(value, types.CodeType):
             return digest([value.co_code.hex(), value.co_names, self.describe(value.co_consts)])
         if inspect.isroutine(value) or inspect.isclass(value) or inspect.isgenerator(value):
