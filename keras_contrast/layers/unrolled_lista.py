@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _checks, _sparse
+from keras_contrast import _backend, _checks, _sparse
 from keras_contrast._ops.shrinkage import reflect
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
@@ -123,7 +123,8 @@ class UnrolledLISTA(ImageLayer):
 
         @functools.cache
         def first() -> Tensor:
-            return ops.cast(draw(bank, dtype=self.variable_dtype), self.variable_dtype)
+            with _backend.outside_trace():
+                return ops.cast(draw(bank, dtype=self.variable_dtype), self.variable_dtype)
 
         # In one variable, the decoder is no cause for Keras to warn of missing gradients.
         self._kernels = self.add_weight(
