@@ -29,6 +29,7 @@ nav:
       - Learning a dictionary: guides/dpsd.md
       - Sparse coding: guides/sparse-coding.md
       - Unrolled sparse coding: guides/unrolled.md
+      - Denoising: guides/denoising.md
       - Recognisers: guides/recognizers.md
       - Finding defects: guides/novelty.md
       - Tuning: guides/tuning.md

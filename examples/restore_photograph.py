@@ -1,42 +1,53 @@
-"""Denoise and inpaint a photograph with a dictionary learned from the others."""
+"""Denoise your own pictures into new files, or show denoising and inpainting on a photograph."""
 
 import argparse
+from pathlib import Path
 
 import common
-import dpsd
+import imagecodecs
+import keras
 import numpy as np
 from skimage.metrics import peak_signal_noise_ratio
-from sklearn.feature_extraction.image import extract_patches_2d, reconstruct_from_patches_2d
 
 import keras_contrast as kc
 
-SIZE = 8
+CROP = 32
 
 
-def restore(image: np.ndarray, seen: np.ndarray, atoms: np.ndarray, l1: float) -> np.ndarray:
-    """Code every patch about its own mean, and average the overlapping reconstructions."""
-    x, mask = (extract_patches_2d(a, (SIZE, SIZE)).reshape(-1, SIZE**2) for a in (image, seen))
-    means = (x * mask).sum(1, keepdims=True) / mask.sum(1, keepdims=True).clip(1)
-    codes = kc.solvers.sparse_code(x - means, atoms, l1, mask=mask, tolerance=1e-2).codes
-    patches = (codes @ atoms + means).reshape(-1, SIZE, SIZE)
-    return reconstruct_from_patches_2d(patches, image.shape)
+def restore_files(model: kc.models.Denoiser, args: argparse.Namespace) -> None:
+    """Write a PNG for each file, in the same subfolders, with 16 bits if 8 would lose any."""
+    files = kc.data.list_images(args.restore, split="all", pattern=args.pattern)
+    root = args.restore if args.restore.is_dir() else args.restore.parent
+    targets = [args.output / f"{file.relative_to(root)}.restored.png" for file in files]
+    if clashes := {path.resolve() for path in targets} & {path.resolve() for path in files}:
+        raise ValueError(f"{min(clashes)} is among the originals; choose another --output.")
+    for file, target in zip(files, targets, strict=True):
+        image = kc.data.read_image(file, value_range=args.value_range)
+        depth = "uint8" if np.abs(255 * image - np.rint(255 * image)).max() < 1e-3 else "uint16"
+        restored = np.rint(np.iinfo(depth).max * model.denoise(image, args.sigma)).astype(depth)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(imagecodecs.png_encode(restored))
+        print(f"{file} -> {target}")
 
 
-def main(args: argparse.Namespace) -> None:
+def demonstrate(model: kc.models.Denoiser, args: argparse.Namespace) -> None:
     clean, *others = common.photographs(args.data)
-    if not others:
-        raise ValueError("--data needs two pictures or more: the first is the one to restore.")
-    patches = kc.data.extract_patches(others, SIZE, args.patches, args.seed).reshape(-1, SIZE**2)
-    patches -= patches.mean(1, keepdims=True)
-    atoms = dpsd.learn(patches / patches.std(), None, args.epochs, args.seed, l1=1.0).dictionary
+    if args.epochs:
+        if not others:
+            raise ValueError(
+                "--epochs needs two pictures or more: the first is the one to restore."
+            )
+        model.compile(keras.optimizers.Adam(2e-5, global_clipnorm=0.05))
+        crops = kc.data.extract_patches(others, CROP, args.patches, args.seed)
+        model.fit(crops, batch_size=8, epochs=args.epochs)
 
     clean = kc.data.fit_longest_side(clean, args.size)[..., 0]
     random = np.random.default_rng(args.seed)
     noisy = clean + random.normal(0, args.noise, clean.shape)
-    seen = random.random(clean.shape) >= args.missing
+    missing = random.random(clean.shape) < args.missing
     rows = {
-        "Denoising": [clean, noisy, restore(noisy, np.ones_like(seen), atoms, 3 * args.noise)],
-        "Inpainting": [clean, clean * seen, restore(clean * seen, seen, atoms, 0.02)],
+        "Denoising": [clean, noisy, model.denoise(noisy, args.noise)],
+        "Inpainting": [clean, clean * ~missing, model.inpaint(clean * ~missing, missing)],
     }
     captions = {}
     for task, (_, *pictures) in rows.items():
@@ -47,10 +58,26 @@ def main(args: argparse.Namespace) -> None:
     kc.plots.image_rows(shown, captions=captions).savefig(args.output / "restored.png")
 
 
+def main(args: argparse.Namespace) -> None:
+    model = keras.saving.load_model(args.model) if args.model else kc.models.pretrained_denoiser()
+    if not isinstance(model, kc.models.Denoiser):
+        raise ValueError(f"--model must hold a Denoiser, and {args.model} does not.")
+    (restore_files if args.restore else demonstrate)(model, args)
+
+
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=4, data="scikit-image's photographs")
-    parser.add_argument("--patches", type=common.positive, default=60_000)
-    parser.add_argument("--size", type=common.positive, default=256, help="longest side")
-    parser.add_argument("--noise", type=float, default=0.1, help="its deviation; white is 1")
-    parser.add_argument("--missing", type=float, default=0.5, help="share of pixels to hide")
+    parser = common.parser(__doc__, epochs=None, data="scikit-image's photographs")
+    parser.add_argument("--model", help="a saved Denoiser (default: the pretrained one)")
+    own = parser.add_argument_group("your own pictures")
+    own.add_argument("--restore", type=Path, help="a noisy picture, or a folder of them")
+    own.add_argument("--sigma", type=float, help="their noise; white is 1 (default: estimated)")
+    demo = parser.add_argument_group(
+        "the demonstration",
+        "It damages and restores the first picture of --data. With --epochs, the model first "
+        "trains further on the others.",
+    )
+    demo.add_argument("--patches", type=common.positive, default=2000, help="crops to train on")
+    demo.add_argument("--size", type=common.positive, default=256, help="longest side")
+    demo.add_argument("--noise", type=float, default=0.1, help="its deviation; white is 1")
+    demo.add_argument("--missing", type=float, default=0.5, help="share of pixels to hide")
     common.run(main, parser)

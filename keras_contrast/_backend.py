@@ -79,6 +79,11 @@ def carries_gradient(x: Tensor) -> bool:
     return bool(x.requires_grad and torch.is_grad_enabled())
 
 
+def without_gradients() -> contextlib.AbstractContextManager[Any]:
+    """Keep PyTorch from storing what a gradient would need. The others do so only when asked."""
+    return torch.no_grad() if NAME == "torch" else contextlib.nullcontext()
+
+
 def should_add_xla(model: keras.Model) -> bool:
     """Whether to compile where Keras would not: on TensorFlow with one CPU device."""
     if NAME != "tensorflow" or model.distribute_strategy.num_replicas_in_sync > 1:
@@ -150,7 +155,7 @@ def standard_normal(shape: Any, dtype: str, seeds: keras.random.SeedGenerator) -
 def prepare_step(model: keras.Model, prepare: Callable[[Any], Any], arguments: Any) -> Any:
     """Replace the batch among the arguments of `train_step` or `test_step` by `prepare(batch)`."""
     if NAME != "jax":
-        with torch.no_grad() if NAME == "torch" else contextlib.nullcontext():
+        with without_gradients():
             return (prepare(*arguments),)
     (trainable, other, *rest), batch = arguments
     variables = model.trainable_variables + model.non_trainable_variables

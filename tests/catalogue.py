@@ -85,6 +85,7 @@ MODELS = {
         None,
     ),
     "DPSD": (lambda: models.DPSD(layers.TanhEncoder(4, 3), 2, max_iterations=3), LABELS),
+    "Denoiser": (lambda: models.Denoiser(4, 4, steps=2, clean=False), None),
     "Recognizer": (
         lambda: models.Recognizer([models.Stage(layers.TanhEncoder(2, 3), layers.MaxPool(2))], 2),
         LABELS,

@@ -2,6 +2,7 @@
 
 from keras_contrast.models._scorers import PooledScorer
 from keras_contrast.models.contrastive_noise import ContrastiveNoise
+from keras_contrast.models.denoiser import Denoiser, pretrained_denoiser
 from keras_contrast.models.dpsd import DPSD
 from keras_contrast.models.features import feature_network
 from keras_contrast.models.networks import caltech101_network, cifar10_network, inversion_network
@@ -12,6 +13,7 @@ from keras_contrast.models.stage import Stage
 __all__ = [
     "DPSD",
     "ContrastiveNoise",
+    "Denoiser",
     "NoveltyDetector",
     "PooledScorer",
     "Recognizer",
@@ -20,4 +22,5 @@ __all__ = [
     "cifar10_network",
     "feature_network",
     "inversion_network",
+    "pretrained_denoiser",
 ]

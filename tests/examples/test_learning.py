@@ -55,15 +55,6 @@ def test_dpsd_with_labels(example, stripes, capsys):
     assert printed(r"held-out patches: ([\d.]+)%", capsys).item() > 85
 
 
-def test_restore_photograph(example, pictures, capsys):
-    folder = example("restore_photograph --patches 2048 --epochs 2 --size 48 --data", pictures)
-    assert_drawn(folder / "restored.png")
-    decibels = printed(r"PSNR ([\d.]+) dB before, ([\d.]+) dB after", capsys)
-    denoising, inpainting = decibels[:, 1] - decibels[:, 0]
-    assert denoising > 1.5
-    assert inpainting > 10
-
-
 def test_inversion(example, pictures, capsys):
     folder = example("inversion --protocol RR --images 1 --steps 15 --data", pictures)
     assert_drawn(folder / "inversion.png")

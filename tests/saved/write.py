@@ -78,6 +78,12 @@ def feature_layers():
     return model, IMAGES, np.zeros((4, model.output_shape[1]), "float32")
 
 
+def denoiser():
+    model = kc.models.Denoiser(6, 4, steps=3, noise_range=(0.05, 0.2))
+    model.compile("adam")
+    return model, IMAGES / 4, None
+
+
 MODELS = {
     "feature_layers": feature_layers,
     "layers": layers,
@@ -98,6 +104,7 @@ MODELS = {
     "recognizer": recognizer,
     "novelty": novelty,
     "unrolled": unrolled,
+    "denoiser": denoiser,
 }
 
 

@@ -1,0 +1,91 @@
+"""The network inside `Denoiser`."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_contrast._ops.shrinkage import magnitude, soft_threshold
+from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
+from keras_contrast._types import Shape, Tensor
+from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast.layers.unrolled_lista import UnrolledLISTA
+
+# The couplings and momenta must move further than the atoms. Saved weights depend on this.
+_PACE = 4.0
+
+
+def _cosine_atoms(shape: Shape, stride: int, seed: int | None) -> Tensor:
+    """The DCT from its lowest frequency up, as a tight frame; then noise, if units remain."""
+    side, _, _, units = shape
+    waves = np.cos(np.pi / side * np.outer(np.arange(side), np.arange(side) + 0.5))
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    order = np.argsort(np.hypot(*np.indices((side, side))), axis=None, kind="stable")
+    noise = np.random.default_rng(seed).normal(0, 0.5 / side, (units, side * side))
+    atoms = np.concatenate([np.kron(waves, waves)[order], noise])[:units]
+    return atoms.T.reshape(shape) * stride / side
+
+
+@ops.custom_gradient  # type: ignore[untyped-decorator]
+def _shrink(values: Tensor, thresholds: Tensor) -> Any:
+    """`soft_threshold` for arguments of one shape, whose gradient needs only the result."""
+    codes = soft_threshold(values, thresholds)
+
+    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+        upstream = args[0] if upstream is None else upstream
+        return ops.where(codes == 0, 0.0, upstream), -upstream * ops.sign(codes)
+
+    return codes, gradient
+
+
+class AdaptiveLISTA(UnrolledLISTA):
+    """From grey images with noise of unit deviation to their reconstructions.
+
+    Each step after the first adds momentum, and divides its thresholds by `1 + |Wₖ·|z||`. As in
+    reweighted L1, an atom is shrunk less where it or its relatives are already active.
+    """
+
+    def __init__(
+        self, units: int, side: int, steps: int, stride: int, seed: int | None, **kwargs: Any
+    ) -> None:
+        # An initializer draws its seed the way `keras.utils.set_random_seed` expects.
+        seed = keras.initializers.RandomNormal(seed=seed).seed
+        super().__init__(
+            units,
+            side,
+            steps=steps,
+            strides=stride,
+            padding="full",
+            threshold=0.45 * stride / side,
+            kernel_initializer=lambda shape, dtype: _cosine_atoms(shape, stride, seed),
+            data_format="channels_last",
+            **kwargs,
+        )
+        self._side, self._stride = side, stride
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        shape, start = (self.steps - 1, self.units), 0.5 * np.eye(self.units) + 0.02
+        self._couplings = add_constant_weight(
+            self, "couplings", start / _PACE, (*shape, self.units)
+        )
+        self._momenta = add_constant_weight(self, "momenta", 0.0, shape)
+
+    def reconstruct(self, images: Tensor) -> Tensor:
+        grid = FlatGrid(images, self._side, self._stride)
+        x = grid.flatten(images)
+        (decoder, analysis, step), *stages = self._stages()
+        first, *thresholds = ops.unstack((self.thresholds * self.step_sizes[:, None])[..., None])
+        couplings = ops.unstack(_PACE * self._couplings)
+        gains = ops.unstack(1 + _PACE * self._momenta[..., None])
+
+        codes = soft_threshold(FlatConvolution(step * analysis, grid).analyze(x), first)
+        for (synthesis, analysis, step), threshold, coupling, gain in zip(
+            stages, thresholds, couplings, gains, strict=True
+        ):
+            residual = x - FlatConvolution(synthesis, grid).synthesize(codes)
+            descent = FlatConvolution(step * analysis, grid).analyze(residual)
+            relief = 1 / (1 + magnitude(product(coupling, magnitude(codes))))
+            codes = _shrink(gain * codes + descent, threshold * relief)
+        return grid.unflatten(FlatConvolution(decoder, grid).synthesize(codes))
