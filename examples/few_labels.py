@@ -1,7 +1,8 @@
 """Learn features from all the images in a folder, then classify from a few labels.
 
-The folder has a subfolder for each class. The saved model takes images of any size with values
-in [0, 1], and gives a probability for each class of classes.json.
+The folder has a subfolder for each class; images that nobody has sorted go in --unlabelled. The
+saved model takes images of any size with values in [0, 1], and gives a probability for each class
+of classes.json.
 """
 
 import argparse
@@ -23,6 +24,13 @@ def load(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray, list[str]]:
     side = args.resolution or int(np.clip(np.median([image.shape[:2] for image in first]), 16, 64))
     options = {"pattern": args.pattern, "limit": args.limit}
     return kc.data.load_labelled(args.data, size=side, resize="stretch", **options)
+
+
+def with_unlabelled(x: np.ndarray, args: argparse.Namespace) -> list[np.ndarray]:
+    if args.unlabelled is None:
+        return list(x)
+    options = {"grey": x.shape[3] == 1, "pattern": args.pattern, "limit": args.limit}
+    return [*x, *kc.data.load_images(args.unlabelled, size=x.shape[1], resize="stretch", **options)]
 
 
 def learning_curve(features: np.ndarray, y: np.ndarray, most: int) -> dict[int, float]:
@@ -63,12 +71,14 @@ def main(args: argparse.Namespace) -> None:
     most = min(args.labels, np.bincount(y).min() - 1)
     if most < 2:
         raise ValueError("Each class needs at least three images, and --labels at least 2.")
+    images = with_unlabelled(x, args)
+    print(f"Learning features from {len(images)} images")
     args.output.mkdir(parents=True, exist_ok=True)
 
     network = kc.models.feature_network(args.size, channels=x.shape[3], resolution=x.shape[1])
     kc.training.pretrain(
         network,
-        x,
+        images,
         method=args.method,
         patches=args.patches,
         checkpoint_dir=args.output / "checkpoints",
@@ -93,7 +103,8 @@ def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a folder, .npz file or data set's name (default: textures)")
-    parser.add_argument("--pattern", help="the files of --data to load, such as '*.jpg'")
+    parser.add_argument("--unlabelled", help="further images to learn the features from")
+    parser.add_argument("--pattern", help="the files to load, such as '*.jpg'")
     parser.add_argument("--limit", type=int, default=10_000, help="the most images to load")
     parser.add_argument("--labels", type=int, default=50, help="the most to use of each class")
     parser.add_argument("--size", choices=["small", "large"], default="small")
