@@ -109,7 +109,8 @@ def fit_ridge_classifier(
 
     Args:
         model: A `Recognizer`, or any model that ends in a `Dense` with a unit for each class, or
-            with one unit for two classes. It is changed in place.
+            with one unit for two classes. It is changed in place. On JAX, a subclassed model
+            must be built before it gets images of mixed sizes.
         x: An array of images, a list of images of mixed sizes, or a finite data set of
             `(images, labels)` or `(images, labels, sample_weights)` batches. Either the images
             or the classifier's inputs must number at most 10,000.

@@ -105,6 +105,7 @@ def test_memory_does_not_grow_with_a_stream(monkeypatch):
     assert peak(300) < 1.5 * peak(30)
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize("encoder", [layers.LinearEncoder, layers.LISTAEncoder])
 def test_dpsd_learns_from_all_images_and_then_from_the_labelled(encoder):
     model, y = keras.Sequential([encoder(4, 3)]), np.where(np.arange(len(Y)) % 2, Y, -1)
@@ -114,6 +115,7 @@ def test_dpsd_learns_from_all_images_and_then_from_the_labelled(encoder):
     assert np.isfinite(history["pretraining_1"]["loss"]).all()
 
 
+@pytest.mark.one_backend
 def test_frozen_layers_and_stock_ones_stay():
     fixed = [keras.layers.Conv2D(2, 1), layers.LISTAEncoder(2, 3, trainable=False)]
     model = keras.Sequential([keras.Input(X.shape[1:]), *fixed, layers.LinearEncoder(2, 3)])

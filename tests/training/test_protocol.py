@@ -42,6 +42,7 @@ def test_notation():
     assert parse_protocol("R+L1U", 2) == parse_protocol("RL1+U", 2)
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize("protocol", ["", "Rc+R", "R", "XX", "R++R", "RL1R", None])
 def test_bad_notation(protocol):
     with pytest.raises(ValueError, match="Received: protocol="):
@@ -51,11 +52,11 @@ def test_bad_notation(protocol):
 @pytest.mark.parametrize(
     ("protocol", "changed", "phases"),
     [
-        ("RR", [0, 0], 1),
+        pytest.param("RR", [0, 0], 1, marks=pytest.mark.one_backend),
         ("RL1+R", [1, 0], 1),
-        ("RR+", [0, 1], 1),
-        ("RU", [0, 1], 2),
-        ("Dc+D+", [1, 1], 3),
+        pytest.param("RR+", [0, 1], 1, marks=pytest.mark.one_backend),
+        pytest.param("RU", [0, 1], 2, marks=pytest.mark.one_backend),
+        pytest.param("Dc+D+", [1, 1], 3, marks=pytest.mark.one_backend),
     ],
 )
 def test_a_protocol_trains_what_it_names(protocol, changed, phases):
@@ -89,6 +90,7 @@ def test_unsupervised_pretraining_finds_planted_filters(source):
     assert np.abs(atoms @ filters / np.linalg.norm(filters, axis=0)).max(1).min() > 0.75
 
 
+@pytest.mark.one_backend
 def test_frozen_stages_are_computed_once(monkeypatch):
     calls, predict = [], keras.Model.predict_on_batch
     monkeypatch.setattr(
@@ -98,6 +100,7 @@ def test_frozen_stages_are_computed_once(monkeypatch):
     assert sum(calls) == len(X)
 
 
+@pytest.mark.one_backend
 def test_the_classifier_is_regularised():
     sizes = []
     for penalty in (0, 1):
@@ -107,6 +110,7 @@ def test_the_classifier_is_regularised():
     assert sizes[1] < sizes[0] / 3
 
 
+@pytest.mark.one_backend
 def test_smoothed_labels_give_the_smoothed_crossentropy():
     model = network()
     logits = array(model(X)).astype("float64")
@@ -116,6 +120,7 @@ def test_smoothed_labels_give_the_smoothed_crossentropy():
     assert history["supervised"]["loss"][0] == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize("protocol", ["UR", "UcR"])
 def test_pretraining_does_not_depend_on_the_scale_of_the_input(protocol):
     codes = []
@@ -137,6 +142,7 @@ def test_streams_from_tf_data():
         fit_protocol(network(), tf.data.Dataset.from_tensors((X, Y)).repeat(), None, "RR")
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("protocol", "phases"),
     [("RR", ["classifier"]), ("RR+", ["first_classifier", "supervised", "classifier"])],
@@ -161,6 +167,7 @@ def test_ridges_fine_tune_under_a_fixed_classifier_and_solve_it_last(protocol, p
     assert_allclose(array(model(X)), logits, atol=1e-4)
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("callback", "ridges"),
     [(keras.callbacks.ReduceLROnPlateau(), None), (keras.callbacks.EarlyStopping(), [1])],
@@ -194,6 +201,7 @@ def test_callbacks_get_batch_events_and_know_the_direction_of_accuracy(tmp_path)
     assert (tmp_path / "1-2.weights.h5").exists()
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize("protocol", ["RR", "R+R"])
 def test_sample_weights_count(protocol):
     model, weights = network(), (Y == 1).astype("float32")
@@ -217,6 +225,7 @@ def test_float16_layers_get_loss_scaling(monkeypatch):
     assert isinstance(optimizers[0], keras.optimizers.LossScaleOptimizer)
 
 
+@pytest.mark.one_backend
 def test_a_frozen_stage_is_never_changed():
     model = network()
     model.stages[0].trainable, before = False, kernels(model)[0]
@@ -227,6 +236,7 @@ def test_a_frozen_stage_is_never_changed():
     assert not model.stages[0].trainable_weights
 
 
+@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("protocol", "unlabelled", "message"),
     [("RD", X, "a U stage"), ("UR", X / 255, "on the scale of `x`")],

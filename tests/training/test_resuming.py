@@ -68,11 +68,12 @@ def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, fatal_save, ridg
 
 def test_early_stopping_survives_a_kill_and_a_rerun(tmp_path):
     def run(model, **options):
-        # The loss falls, so asking for the highest makes the first epoch the best.
+        # By this measure the first epoch is the best.
+        age = keras.callbacks.LambdaCallback(on_epoch_end=lambda n, logs: logs.update(age=n))
         stopping = keras.callbacks.EarlyStopping(
-            "val_loss", patience=2, mode="max", restore_best_weights=True
+            "age", patience=2, mode="min", restore_best_weights=True
         )
-        options |= {"epochs": 6, "callbacks": [stopping], "validation_data": (X, Y)}
+        options |= {"epochs": 6, "callbacks": [age, stopping]}
         return fit_protocol(model, X, Y, "RR", **QUICK | options)["supervised"]
 
     whole = network()
