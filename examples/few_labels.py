@@ -17,20 +17,23 @@ from matplotlib.figure import Figure
 import keras_contrast as kc
 
 
+def loading(args: argparse.Namespace) -> dict:
+    return {"pattern": args.pattern, "limit": args.limit, "value_range": args.value_range}
+
+
 def load(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray, list[str]]:
     if args.data is None:
         return kc.data.sample_textures(args.resolution or 32, per_class=100)
-    first = kc.data.load_images(args.data, pattern=args.pattern, limit=20)
+    first = kc.data.load_images(args.data, **loading(args) | {"limit": 20})
     side = args.resolution or int(np.clip(np.median([image.shape[:2] for image in first]), 16, 64))
-    options = {"pattern": args.pattern, "limit": args.limit}
-    return kc.data.load_labelled(args.data, size=side, resize="stretch", **options)
+    return kc.data.load_labelled(args.data, size=side, resize="stretch", **loading(args))
 
 
 def with_unlabelled(x: np.ndarray, args: argparse.Namespace) -> list[np.ndarray]:
     if args.unlabelled is None:
         return list(x)
-    options = {"grey": x.shape[3] == 1, "pattern": args.pattern, "limit": args.limit}
-    return [*x, *kc.data.load_images(args.unlabelled, size=x.shape[1], resize="stretch", **options)]
+    like_x = {"grey": x.shape[3] == 1, "size": x.shape[1], "resize": "stretch"}
+    return [*x, *kc.data.load_images(args.unlabelled, **like_x, **loading(args))]
 
 
 def learning_curve(features: np.ndarray, y: np.ndarray, most: int) -> dict[int, float]:
@@ -105,6 +108,13 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="a folder, .npz file or data set's name (default: textures)")
     parser.add_argument("--unlabelled", help="further images to learn the features from")
     parser.add_argument("--pattern", help="the files to load, such as '*.jpg'")
+    parser.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="as stored in the files (default: by bit depth)",
+    )
     parser.add_argument("--limit", type=int, default=10_000, help="the most images to load")
     parser.add_argument("--labels", type=int, default=50, help="the most to use of each class")
     parser.add_argument("--size", choices=["small", "large"], default="small")

@@ -3,9 +3,10 @@ import re
 
 import keras
 import numpy as np
+import pytest
 from support import example_marks
 
-from keras_contrast import data
+from keras_contrast import data, training
 
 pytestmark = example_marks
 
@@ -33,3 +34,12 @@ def test_a_few_labels_give_a_model_for_raw_images_that_exports(example, stripes,
     runtime = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     exported = [runtime.run(None, {"images": image[None]})[0][0] for image in images]
     np.testing.assert_allclose(exported, expected, atol=1e-3)
+
+
+def test_the_value_range_reaches_both_sources(example, stripes, monkeypatch):
+    def stop(_, images, **options):
+        raise InterruptedError(f"brightest {np.max(images):.1f}")
+
+    monkeypatch.setattr(training, "pretrain", stop)
+    with pytest.raises(SystemExit, match=r"brightest 0\.1"):
+        example("few_labels --value-range 0 2550 --data", stripes, "--unlabelled", stripes)
