@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from catalogue import IMAGES
 from numpy.testing import assert_allclose
-from saved.write import FOLDER, checkpointed_run, state
+from saved.write import FOLDER, RUNS, state
 from support import BACKEND, array, run_python
 
 import keras_contrast as kc
@@ -32,9 +32,10 @@ def test_the_files_cover_every_public_class():
     assert found >= {name for name in kc.layers.__all__ + kc.models.__all__ if name[0].isupper()}
 
 
-def test_a_checkpoint_resumes(tmp_path):
-    model = checkpointed_run(shutil.copytree(FOLDER / "checkpoint", tmp_path / "checkpoint"))
-    assert_allclose(array(model(IMAGES)), np.load(FOLDER / "checkpoint.npy"), atol=1e-5)
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint_resumes(name, tmp_path):
+    model = RUNS[name](shutil.copytree(FOLDER / name, tmp_path / name))
+    assert_allclose(array(model(IMAGES)), np.load(FOLDER / f"{name}.npy"), atol=1e-5)
 
 
 @pytest.mark.skipif(BACKEND == "tensorflow", reason="the committed files cover this direction")

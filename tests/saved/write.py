@@ -3,6 +3,9 @@
 Run from `tests/`: python -m saved.write
 """
 
+import contextlib
+import shutil
+import tempfile
 from pathlib import Path
 
 import keras
@@ -54,12 +57,35 @@ def novelty():
     return model, IMAGES, None
 
 
-def checkpointed_run(directory):
+def checkpointed_run(directory, callbacks=()):
     stage = kc.models.Stage(kc.layers.LISTAEncoder(2, 3), kc.layers.AvgPool(4))
     model, quick = kc.models.Recognizer([stage], 2), kc.training.Pretraining(patches=8, epochs=1)
     options = {"epochs": 2, "pretraining": quick, "checkpoint_dir": directory, "verbose": 0}
-    kc.training.fit_protocol(model, IMAGES, LABELS, "D+", **options)
+    kc.training.fit_protocol(model, IMAGES, LABELS, "D+", callbacks=callbacks, **options)
     return model
+
+
+def watched_run(directory, killed=False):
+    """With `killed`, it leaves the directory as it is before the last epoch."""
+
+    def kill(epoch, logs):
+        if killed and epoch:
+            raise KeyboardInterrupt
+
+    stopping = keras.callbacks.EarlyStopping("loss", patience=2, restore_best_weights=True)
+    killer = keras.callbacks.LambdaCallback(on_epoch_begin=kill)
+    return checkpointed_run(directory, [stopping, killer])
+
+
+def pretrained(directory):
+    steps = [kc.layers.PatchWhitening(2), kc.layers.LinearEncoder(2, 1)]
+    model = keras.Sequential([keras.Input(SHAPE), *steps])
+    kc.training.pretrain(model, IMAGES, patches=8, epochs=1, checkpoint_dir=directory, verbose=0)
+    return model
+
+
+# "checkpoint" is of format 1, and the others of format 2.
+RUNS = {"checkpoint": checkpointed_run, "killed_run": watched_run, "pretrained": pretrained}
 
 
 def unrolled():
@@ -126,5 +152,12 @@ if __name__ == "__main__":
             outputs = keras.tree.flatten(model.predict(x, verbose=0))[0]
             arrays = {"x": x, "outputs": outputs, "state": state(model)}
             np.savez_compressed(FOLDER / f"{name}.npz", **arrays, **({} if y is None else {"y": y}))
-    if not (FOLDER / "checkpoint").exists():
-        np.save(FOLDER / "checkpoint.npy", checkpointed_run(FOLDER / "checkpoint")(IMAGES))
+    if not (FOLDER / "killed_run").exists():
+        with contextlib.suppress(KeyboardInterrupt):
+            watched_run(FOLDER / "killed_run", killed=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = shutil.copytree(FOLDER / "killed_run", Path(scratch, "run"))
+            np.save(FOLDER / "killed_run.npy", watched_run(copy)(IMAGES))
+    for name, run in RUNS.items():
+        if not (FOLDER / name).exists():
+            np.save(FOLDER / f"{name}.npy", run(FOLDER / name)(IMAGES))
