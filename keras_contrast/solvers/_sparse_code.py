@@ -6,12 +6,14 @@ import numpy as np
 from keras_contrast import _checks
 from keras_contrast._types import Array
 from keras_contrast.solvers import _arguments, _pieces
-from keras_contrast.solvers._problem import Lasso, Solution, code_shape
+from keras_contrast.solvers._problem import NEGLIGIBLE, Lasso, Solution, atom_lengths, code_shape
 from keras_contrast.solvers._result import ConvergenceWarning, SparseCodeResult
 
 # ADMM on images inverts a matrix over the channels at every frequency.
 _MOST_ADMM_CHANNELS = 8
 _FLOAT32_TOLERANCE = 1e-6
+# Below this share of a sample's length, a penalty is lost in the rounding of float32's pulls.
+_FLOAT32_PULL = 1e-5
 _METHODS = "auto", "active_set", "admm", "fista", "ista"
 
 
@@ -27,6 +29,17 @@ def _by_active_set(problem: Lasso) -> Solution:
     return _cpu.lasso(problem)
 
 
+def _by_iterations(problem: Lasso, method: str) -> Solution:
+    """For rows without groups, which need not settle for what float32 cannot tell from zero."""
+    solution = _pieces.solve(problem, method)
+    lengths, energy = atom_lengths(problem.dictionary), np.square(problem.x, dtype=float).sum(1)
+    if (problem.l2 / lengths**2).min() < _FLOAT32_PULL:
+        unproven = (problem.l1 / lengths).min() < _FLOAT32_PULL * np.sqrt(energy)
+        solution.gap[unproven] = solution.objective[unproven]
+        solution.solved[unproven & (solution.gap > problem.tolerance * NEGLIGIBLE * energy)] = False
+    return solution
+
+
 def _solve(problem: Lasso, method: str) -> Solution:
     x, exact = problem.x, problem.x.ndim == 2 and problem.groups is None
     if method == "active_set" and not exact:
@@ -40,12 +53,14 @@ def _solve(problem: Lasso, method: str) -> Solution:
         solution = _by_active_set(problem)
         if method == "auto" and problem.tolerance >= _FLOAT32_TOLERANCE:
             resumed = problem._replace(start=solution.codes)
-            solution.retry(lambda rows: _pieces.solve(resumed.of(rows), "admm"))
+            solution.retry(lambda rows: _by_iterations(resumed.of(rows), "admm"))
         return solution
     if method == "auto":
         method = "admm" if x.ndim == 2 or x.shape[-1] <= _MOST_ADMM_CHANNELS else "fista"
-    solution = _pieces.solve(problem, method)
-    if exact and solution.iterations.max() < problem.max_iterations:
+    if not exact:
+        return _pieces.solve(problem, method)
+    solution = _by_iterations(problem, method)
+    if solution.iterations.max() < problem.max_iterations:
         # What is left was beyond float32.
         resumed, spent = problem._replace(start=solution.codes), solution.iterations.copy()
         solution.retry(lambda rows: _by_active_set(resumed.of(rows)))

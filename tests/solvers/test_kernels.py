@@ -143,3 +143,34 @@ def test_omp_says_what_it_cannot_do():
     with pytest.raises(ValueError, match=r"x.shape=\(1, 2\)"):
         omp([[1, 2]], [[1]], nonzeros=1)
     assert omp(np.zeros((0, 2)), np.eye(2), nonzeros=5).codes.shape == (0, 2)
+
+
+@pytest.mark.filterwarnings("ignore::keras_contrast.solvers.ConvergenceWarning")
+@pytest.mark.parametrize("method", ["auto", "admm"])
+@pytest.mark.parametrize("distance", [1e-7, 1e-5])
+def test_the_gap_holds_for_unpenalised_atoms_that_are_nearly_parallel(method, distance):
+    x, atoms = normal(6, 12), normal(20, 12, seed=1).astype("float64")
+    atoms[4:8], atoms[8:] = atoms[:4] + distance * atoms[4:8], 0
+    result = sparse_code(x, atoms, 0, method=method, max_iterations=200)
+    reached, best = map(Problem(x, atoms, 0).objective, (result.codes, x @ np.linalg.pinv(atoms)))
+    assert_allclose(result.objective, reached, 1e-5)
+    assert (reached - best <= result.gap + 1e-6 * best).all()
+    assert not result.converged or (reached <= 1.0001 * best).all()
+
+
+@precisions
+@pytest.mark.parametrize("count", [15, 16, 17, 600])
+def test_a_sample_does_not_depend_on_its_batch(dtype, count):
+    x, atoms = normal(count, 8).astype(dtype), normal(70, 8, seed=1)
+    x *= np.exp(normal(count, 1, seed=2))
+    for solve in (lambda x: sparse_code(x, atoms, 1.0), lambda x: omp(x, atoms, nonzeros=3)):
+        assert_allclose(solve(x).codes, solve(x[::-1]).codes[::-1], atol=1e-4)
+
+
+def test_an_error_in_any_thread_reaches_the_caller():
+    def task(piece):
+        if piece[-1] == 999:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        _cpu.driver._in_threads(lambda: task, np.arange(1000))

@@ -24,11 +24,15 @@ from keras_contrast.solvers._cpu.primitives import (
 
 # Passes after the first correct what rounding has left.
 _PASSES = 4
-_NEVER = 1e30
+_NEVER, _TINY = 1e30, 1e-30
 
 
 class Settings(NamedTuple):
-    """`mirror` is −1, or 0 to forbid negative codes. `low_bits` covers every atom's index."""
+    """`mirror` is −1, or 0 to forbid negative codes. `low_bits` covers every atom's index.
+
+    Only with `last_resort`, when no higher precision is left, does a pull lost in rounding count
+    as zero. Unpenalised atoms that are nearly parallel can turn such a pull into a large gain.
+    """
 
     mirror: float
     tolerance: float
@@ -36,6 +40,7 @@ class Settings(NamedTuple):
     most_steps: int
     epsilon: float
     low_bits: int
+    last_resort: bool
 
 
 @part
@@ -72,7 +77,7 @@ def _settle(active: Active, count: int, weights: Array) -> int:
         direction = rows[count]
         for j in range(len(direction)):
             direction[j] = 0
-        subtract_rows(direction, rows, active.scratch, count, width + count)
+        subtract_rows(direction, rows, active.scratch, count, 0, width + count)
         leaving = _advance(active, direction, count, 1.0)[1]
         if leaving < 0:
             break
@@ -141,11 +146,11 @@ def _certify(
     for slot in range(count):
         total += abs(active.values[slot])
     # Rounded codes leave a pull of this size, so a smaller weight cannot be told from it.
-    least = pull.dtype.type(2 * settings.epsilon * total)
-    mirror, most = pull.dtype.type(settings.mirror), np.int32(0)
+    least = pull.dtype.type(2 * settings.epsilon * total + noise if settings.last_resort else _TINY)
+    mirror, doubt, most = pull.dtype.type(settings.mirror), pull.dtype.type(noise), np.int32(0)
     for j in range(len(pull)):
         limit = max(weights[j], least)
-        most = max(most, ranked((max(pull[j], mirror * pull[j]) - limit) / limit, 0, 0))
+        most = max(most, ranked((max(pull[j], mirror * pull[j]) - limit + doubt) / limit, 0, 0))
     worst: Any = 1.0 + np.int32(most).view(np.float32)
     penalty = alignment = allowance = 0.0
     for slot in range(count):
@@ -153,7 +158,7 @@ def _certify(
         penalty += (weights[atom] + atoms.ridge[atom] * size / 2) * size
         alignment += active.values[slot] * pull[atom]
         allowance += (
-            2 * noise + max(2 * least - weights[atom], 0) + settings.epsilon * weights[atom]
+            noise + max(2 * least - weights[atom], 0) + settings.epsilon * weights[atom]
         ) * size
     # The residual, shrunk until no pull exceeds its weight, is a dual point.
     gap = (1 - 1 / worst) ** 2 * energy / 2 + penalty - alignment / worst
@@ -196,7 +201,9 @@ def solve(
             count, steps = _grow(atoms, active, count, weights, settings, steps)
             if done == 0 and len(atoms.gram) and 2 * count < x.shape[1]:
                 energy = factor.measure_residual(atoms, active, count)
-                noise = 2 * settings.epsilon * factor.refresh_from_gram(atoms, active, count)
+                noise = (
+                    2 * settings.epsilon * factor.refresh_from_gram(atoms, active, count, sample)
+                )
             else:
                 energy = factor.refresh(atoms, active, count)
                 noise = 2 * settings.epsilon * math.sqrt(energy)

@@ -18,7 +18,7 @@ _MOST_GRAM_ATOMS = 4096
 _MOST_ACTIVE = 2048
 # Rounding can let a few more atoms join than there are features.
 _SPARE_SLOTS = 4
-_SAMPLES_PER_TASK = 32, 512
+_SAMPLES_PER_TASK = 32, 256
 _CACHE_LINE = 64
 
 
@@ -33,6 +33,11 @@ def _padded(count: int) -> int:
     return -(-count // BLOCK) * BLOCK
 
 
+def _spread_zeros(count: int, width: int, dtype: Any) -> Array:
+    """Rows of a spare cache line more, so that one block of them all can be cached at once."""
+    return _zeros((count, width + _CACHE_LINE // np.dtype(dtype).itemsize), dtype)
+
+
 def _plain(values: Array | None, dtype: Any) -> Array:
     """One kind of array, since Numba would compile again for each other layout."""
     return np.require(np.zeros((0, 0)) if values is None else values, dtype, ["C", "A", "W", "E"])
@@ -41,49 +46,68 @@ def _plain(values: Array | None, dtype: Any) -> Array:
 def _atoms(dictionary: Array, l2: float, dtype: Any, with_gram: bool) -> factor.Atoms:
     (count, features), lengths = dictionary.shape, atom_lengths(dictionary)
     exact = _plain(dictionary / lengths[:, None], "float64")
-    columns = _zeros((features, _padded(count)), dtype)
+    columns = _spread_zeros(features, _padded(count), dtype)
     columns[:, :count] = exact.T
     gram = _zeros((count if with_gram and count <= _MOST_GRAM_ATOMS else 0, _padded(count)), dtype)
+    ridge = np.minimum(l2 / lengths / lengths, 1e30)
+    atoms = factor.Atoms(exact, columns, gram, ridge, lengths, _padded(count))
     # NumPy's product would leave its threads spinning on the cores that the kernel needs.
-    factor.fill_gram(gram, exact, columns, np.ones(features), np.empty(features, dtype))
-    return factor.Atoms(exact, columns, gram, np.minimum(l2 / lengths / lengths, 1e30), lengths)
+    factor.fill_gram(atoms, np.ones(features), np.empty(features, dtype))
+    return atoms
 
 
 def _active(atoms: factor.Atoms, slots: int) -> factor.Active:
-    (features, width), dtype = atoms.columns.shape, atoms.columns.dtype
+    features, width, dtype = len(atoms.columns), atoms.width, atoms.columns.dtype
     return factor.Active(
-        rows=_zeros((slots + 1, width + _padded(slots + 1)), dtype),
+        rows=_spread_zeros(slots + 1, width + _padded(slots + 1), dtype),
         members=np.zeros(slots, np.intp),
         values=_zeros((_padded(slots + 1),), dtype),
         signs=_zeros((_padded(slots + 1),), dtype),
         pull=_zeros((width,), dtype),
-        first_pull=_zeros((width,), dtype),
         hurdle=_zeros((width,), dtype),
         signal=np.zeros(features),
         seen=np.ones(features),
         residual=np.zeros(features),
         scratch=np.zeros(max(slots, features), dtype),
+        sines=np.zeros(slots, dtype),
+        scales=np.ones(factor.BATCH),
+        negatives=np.zeros((factor.BATCH, features), dtype),
+        first_pulls=_zeros((factor.BATCH, width), dtype),
     )
 
 
 def _low_bits(atoms: factor.Atoms) -> int:
-    return int(2 ** (atoms.columns.shape[1] - 1).bit_length() - 1)
+    return int(2 ** (atoms.width - 1).bit_length() - 1)
 
 
-def _in_threads(task: Callable[..., None], *arrays: Array) -> None:
-    """Call `task` on matching pieces of `arrays`."""
+def _in_threads(make_task: Callable[[], Callable[..., None]], *arrays: Array) -> None:
+    """Each thread makes a task with memory of its own, and calls it on pieces of `arrays`."""
     count, threads = len(arrays[0]), numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     size = int(np.clip(count // (4 * threads), *_SAMPLES_PER_TASK))
-    pieces = [[array[first : first + size] for array in arrays] for first in range(0, count, size)]
+    firsts = list(range(0, count, size))
+    waiting = iter(firsts)
+
+    def work() -> None:
+        try:
+            task = make_task()
+            for first in waiting:
+                task(*(array[first : first + size] for array in arrays))
+        finally:
+            # After an error or Ctrl-C, the other threads stop too.
+            firsts.clear()
+
     with ThreadPoolExecutor(threads) as pool:
-        list((pool.map if len(pieces) > 1 else map)(lambda piece: task(*piece), pieces))
+        others = [pool.submit(work) for _ in range(min(threads, len(firsts)) - 1)]
+        work()
+        for other in others:
+            other.result()
 
 
 def _lasso(problem: Lasso, dtype: Any) -> Solution:
     x, (count, features) = problem.x, problem.dictionary.shape
     atoms = _atoms(problem.dictionary, problem.l2, dtype, problem.mask is None and len(x) > 8)
     slots = min(count + 1, _MOST_ACTIVE, count + 1 if problem.l2 else features + _SPARE_SLOTS)
-    penalties = np.ones(atoms.columns.shape[1])
+    penalties = np.full(atoms.width, np.inf)
     penalties[:count] = problem.l1 / 2 / atoms.lengths
     settings = active_set.Settings(
         0.0 if problem.positive else -1.0,
@@ -92,25 +116,31 @@ def _lasso(problem: Lasso, dtype: Any) -> Solution:
         min(problem.max_iterations, 2**62),
         float(np.finfo(dtype).eps),
         _low_bits(atoms),
+        np.dtype(dtype) == np.float64,
     )
 
-    def task(*pieces: Array) -> None:
-        weights = np.empty(len(penalties), dtype)
-        active_set.solve(atoms, _active(atoms, slots), settings, penalties, weights, *pieces)
+    def make_task() -> Callable[..., None]:
+        active, weights = _active(atoms, slots), np.empty(len(penalties), dtype)
+        return functools.partial(active_set.solve, atoms, active, settings, penalties, weights)
 
-    codes, report = np.zeros((len(x), count), dtype), np.empty((len(x), 4))
+    codes, report = np.empty((len(x), count), dtype), np.empty((len(x), 4))
     inputs = _plain(x, dtype), _plain(problem.mask, bool), _plain(problem.start, dtype)
-    _in_threads(task, *inputs, codes, report)
+    _in_threads(make_task, *inputs, codes, report)
     objective, gap, steps, solved = report.T.copy()
     return Solution(codes, objective, gap, steps.astype(int), solved.astype(bool))
 
 
 def _rounded_lasso(problem: Lasso) -> Solution:
-    """A float64 solution, allowing for what its codes will lose in float32."""
+    """A float64 solution, rounded to float32, with what that adds to its objective."""
     found = _lasso(problem, "float64")
-    sizes = np.abs(found.codes) * 2.0**-24
-    found.gap[:] += np.square((sizes * atom_lengths(problem.dictionary)).sum(1))
-    found.gap[:] += problem.l2 * np.square(sizes).sum(1)
+    exact, found = found.codes, found._replace(codes=found.codes.astype("float32"))
+    seen, change = 1 if problem.mask is None else problem.mask, found.codes - exact
+    residual = (problem.x - exact @ problem.dictionary) * seen
+    shift = change @ problem.dictionary * seen
+    rise = (shift * (shift - 2 * residual)).sum(1)
+    rise += (change * (np.sign(exact) * problem.l1 + problem.l2 * (2 * exact + change))).sum(1)
+    found.objective[:] += rise
+    found.gap[:] += rise.clip(0)
     floor = NEGLIGIBLE * np.square(problem.x, dtype="float64").sum(1)
     found.solved[:] = found.gap <= problem.tolerance * np.maximum(
         found.objective - found.gap, floor
@@ -131,11 +161,11 @@ def _omp(
     atoms = _atoms(dictionary, 0.0, dtype, mask is None and len(x) * nonzeros > len(dictionary))
     settings = error, float(np.finfo(dtype).eps), _low_bits(atoms)
 
-    def task(*pieces: Array) -> None:
-        pursuit.solve(atoms, _active(atoms, nonzeros), *settings, *pieces)
+    def make_task() -> Callable[..., None]:
+        return functools.partial(pursuit.solve, atoms, _active(atoms, nonzeros), *settings)
 
-    codes, report = np.zeros((len(x), len(dictionary)), dtype), np.empty((len(x), 3))
-    _in_threads(task, _plain(x, dtype), _plain(mask, bool), codes, report)
+    codes, report = np.empty((len(x), len(dictionary)), dtype), np.empty((len(x), 3))
+    _in_threads(make_task, _plain(x, dtype), _plain(mask, bool), codes, report)
     objective, steps, sound = report.T.copy()
     return Solution(codes, objective, objective.copy(), steps.astype(int), sound.astype(bool))
 

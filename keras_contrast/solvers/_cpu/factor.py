@@ -11,13 +11,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_contrast._types import Array
-from keras_contrast.solvers._cpu.primitives import kernel, part, subtract_rows, whole_vectors
+from keras_contrast.solvers._cpu.primitives import (
+    BLOCK,
+    kernel,
+    part,
+    rotate_rows,
+    subtract_rows,
+    whole_vectors,
+)
+
+# Signals whose first pulls are computed together.
+BATCH = 16
 
 
 class Atoms(NamedTuple):
     """Unit atoms in float64, and in the working precision their transpose and Gram matrix.
 
-    `gram` may be empty. `ridge` is added to its diagonal.
+    Their rows hold `width` values. `gram` may be empty. `ridge` is added to its diagonal.
     """
 
     exact: Array
@@ -25,6 +35,7 @@ class Atoms(NamedTuple):
     gram: Array
     ridge: Array
     lengths: Array
+    width: int
 
 
 class Active(NamedTuple):
@@ -36,50 +47,75 @@ class Active(NamedTuple):
     signs: Array
     # Each atom's correlation with the residual, and what it takes for the atom to join.
     pull: Array
-    first_pull: Array
     hurdle: Array
     signal: Array
     seen: Array
     residual: Array
     scratch: Array
+    sines: Array
+    # For each signal of a batch: its length, its negative at unit length, and its pulls.
+    scales: Array
+    negatives: Array
+    first_pulls: Array
 
 
 @part
-def correlate(out: Array, columns: Array, vector: Array, seen: Array, scratch: Array) -> None:
+def correlate(out: Array, atoms: Atoms, vector: Array, seen: Array, scratch: Array) -> None:
     """Each atom's inner product with the observed part of `vector`."""
     for i in range(len(vector)):
         scratch[i] = -vector[i] * seen[i]
-    for j in range(columns.shape[1]):
+    for j in range(atoms.width):
         out[j] = 0
-    subtract_rows(out, columns, scratch, len(vector), columns.shape[1])
+    subtract_rows(out, atoms.columns, scratch, len(vector), 0, atoms.width)
 
 
 @kernel
-def fill_gram(gram: Array, exact: Array, columns: Array, ones: Array, scratch: Array) -> None:
-    for j in range(len(gram)):
-        correlate(gram[j], columns, exact[j], ones, scratch)
+def fill_gram(atoms: Atoms, ones: Array, scratch: Array) -> None:
+    for j in range(len(atoms.gram)):
+        correlate(atoms.gram[j], atoms, atoms.exact[j], ones, scratch)
+
+
+@part
+def _load_batch(atoms: Atoms, active: Active, signals: Array, first: int) -> None:
+    """Each block of the atoms serves all the signals of a batch while it is in the cache."""
+    count, features = min(BATCH, len(signals) - first), signals.shape[1]
+    for place in range(count):
+        x, negative, energy = signals[first + place], active.negatives[place], 0.0
+        for i in range(features):
+            energy += np.float64(x[i]) ** 2
+        active.scales[place] = math.sqrt(energy) if energy > 0 else 1.0
+        factor, pulls = -1 / active.scales[place], active.first_pulls[place]
+        for i in range(features):
+            negative[i] = x[i] * factor
+        for j in range(len(pulls)):
+            pulls[j] = 0
+    for start in range(0, atoms.width, BLOCK):
+        for place in range(count):
+            pulls, negative = active.first_pulls[place], active.negatives[place]
+            subtract_rows(pulls, atoms.columns, negative, features, start, start + BLOCK)
 
 
 @part
 def load(atoms: Atoms, active: Active, signals: Array, mask: Array, sample: int) -> float:
-    """Take in a signal at unit length, with its pulls, and return its length."""
-    x, energy = signals[sample], 0.0
+    """Take in the next signal at unit length, with its pulls, and return its length."""
+    if sample % BATCH == 0:
+        _load_batch(atoms, active, signals, sample)
+    x, pulls = signals[sample], active.first_pulls[sample % BATCH]
+    scale: float = active.scales[sample % BATCH]
     if len(mask):
         for i in range(len(x)):
             active.seen[i] = mask[sample, i]
     for i in range(len(x)):
-        energy += np.float64(x[i]) ** 2
-    scale = math.sqrt(energy) if energy > 0 else 1.0
-    for i in range(len(x)):
         active.signal[i] = x[i] / scale
-    correlate(active.pull, atoms.columns, active.signal, active.seen, active.scratch)
-    for j in range(len(active.pull)):
-        active.first_pull[j] = active.pull[j]
+    for j in range(atoms.width):
+        active.pull[j] = pulls[j]
     return scale
 
 
 @part
 def store(atoms: Atoms, active: Active, count: int, scale: float, codes: Array) -> None:
+    for j in range(len(codes)):
+        codes[j] = 0
     for slot in range(count):
         atom = active.members[slot]
         codes[atom] = np.float64(active.values[slot]) * scale / atoms.lengths[atom]
@@ -104,16 +140,16 @@ def measure_residual(atoms: Atoms, active: Active, count: int) -> float:
 def refresh(atoms: Atoms, active: Active, count: int) -> float:
     """`measure_residual`, and the pulls from that residual."""
     energy = measure_residual(atoms, active, count)
-    correlate(active.pull, atoms.columns, active.residual, active.seen, active.scratch)
+    correlate(active.pull, atoms, active.residual, active.seen, active.scratch)
     return energy
 
 
 @part
-def refresh_from_gram(atoms: Atoms, active: Active, count: int) -> float:
+def refresh_from_gram(atoms: Atoms, active: Active, count: int, sample: int) -> float:
     """The pulls alone, quicker for few atoms. Returns the total size of the terms in each."""
-    pull, size = active.pull, 1.0
+    pull, first_pull, size = active.pull, active.first_pulls[sample % BATCH], 1.0
     for j in range(len(pull)):
-        pull[j] = active.first_pull[j]
+        pull[j] = first_pull[j]
     for slot in range(count):
         products, value = atoms.gram[active.members[slot]], active.values[slot]
         size += abs(value)
@@ -135,7 +171,7 @@ def propose(atoms: Atoms, active: Active, count: int, atom: int) -> None:
         for j in range(width):
             row[j] = products[j]
     else:
-        correlate(row, atoms.columns, atoms.exact[atom], active.seen, active.scratch)
+        correlate(row, atoms, atoms.exact[atom], active.seen, active.scratch)
     row[atom] += atoms.ridge[atom]
     slots = row[width:]
     for slot in range(len(slots)):
@@ -143,7 +179,7 @@ def propose(atoms: Atoms, active: Active, count: int, atom: int) -> None:
     slots[count] = 1
     for i in range(count):
         active.scratch[i] = rows[i, atom]
-    subtract_rows(row, rows, active.scratch, count, width + count)
+    subtract_rows(row, rows, active.scratch, count, 0, width + count)
     active.members[count], active.values[count] = atom, 0.0
 
 
@@ -171,15 +207,18 @@ def remove(active: Active, count: int, slot: int, proposed: Any) -> None:
     rows, width = active.rows, len(active.pull)
     column, used = width + slot, width + whole_vectors(count + 1)
     # Rotations gather all of the slot's column in the last row, which then goes.
-    for i in range(1, count):
-        upper, lower = rows[i - 1][:used], rows[i][:used]
-        if upper[column] != 0:
-            length = math.sqrt(upper[column] * upper[column] + lower[column] * lower[column])
-            cosine, sine = upper[column] / length, lower[column] / length
-            for j in range(len(upper)):
-                a, b = upper[j], lower[j]
-                upper[j], lower[j] = cosine * b - sine * a, cosine * a + sine * b
-    last = count - 1
+    first, last = 0, count - 1
+    while first < last and np.float64(rows[first, column]) ** 2 == 0:
+        first += 1
+    gathered: Any = np.float64(rows[first, column])
+    energy = gathered * gathered
+    for i in range(first, last):
+        entry = np.float64(rows[i + 1, column])
+        energy += entry * entry
+        length = math.sqrt(energy)
+        active.scratch[i], active.sines[i] = gathered / length, entry / length
+        gathered = length
+    rotate_rows(rows, active.scratch, active.sines, first, last, used)
     if proposed >= 0:
         gone, waiting, overlap = rows[last], rows[count], rows[last, proposed]
         for j in range(len(gone)):

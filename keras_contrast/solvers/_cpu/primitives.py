@@ -19,6 +19,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"contract", "reassoc", "nsz"},
     "_nrt": False,
 }
+_FUSE = ["contract"]
 # Its type would show the first argument, which Numba supplies.
 _intrinsic: Any = intrinsic
 
@@ -42,45 +43,91 @@ def part(function: Function) -> Function:
     return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+class _Vectors:
+    """Writes the instructions that load and store `lanes` values of an array at once."""
+
+    def __init__(self, context: Any, builder: Any, dtype: Any, size: int) -> None:
+        self.context, self.builder, self.lanes = context, builder, size * 32 // dtype.bitwidth
+        self.kind = ir.VectorType(context.get_value_type(dtype), self.lanes)
+
+    def arrays(self, kinds: Any, values: Any) -> list[Any]:
+        pairs = zip(kinds, values, strict=False)
+        return [self.context.make_array(kind)(self.context, self.builder, v) for kind, v in pairs]
+
+    def _address(self, array: Any, start: Any, row: Any) -> Any:
+        if row is not None:
+            stride = self.builder.extract_value(array.shape, 1)
+            start = self.builder.add(self.builder.mul(row, stride), start)
+        return self.builder.bitcast(self.builder.gep(array.data, [start]), self.kind.as_pointer())
+
+    def load(self, array: Any, start: Any, row: Any = None) -> Any:
+        return self.builder.load(self._address(array, start, row), align=4)
+
+    def store(self, value: Any, array: Any, start: Any, row: Any = None) -> None:
+        self.builder.store(value, self._address(array, start, row), align=4)
+
+    def times(self, array: Any, index: Any, vector: Any) -> Any:
+        """`array[index] * vector`."""
+        builder = self.builder
+        factor = builder.load(builder.gep(array.data, [index]))
+        factor = builder.insert_element(self.kind(None), factor, cgutils.int32_t(0))
+        first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, self.lanes), None)
+        return builder.fmul(builder.shuffle_vector(factor, factor, first_lane), vector, flags=_FUSE)
+
+
 @_intrinsic  # type: ignore[untyped-decorator]
-def subtract_rows(_: Any, out: Any, rows: Any, weights: Any, count: Any, width: Any) -> Any:
-    """`out[:width] -= weights[:count] @ rows[:count, :width]`, with `width` rounded up to blocks.
+def subtract_rows(
+    _: Any, out: Any, rows: Any, weights: Any, count: Any, start: Any, stop: Any
+) -> Any:
+    """`out[start:stop] -= weights[:count] @ rows[:count, start:stop]`, in whole blocks.
 
     Most of the time goes here. A block of `out` stays in registers while the rows pass, which the
     compiler does not arrange for a plain loop.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target, matrix, factors = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:3], arguments, strict=False)
-        )
-        lanes = BLOCK * 32 // out.dtype.bitwidth
-        vector = ir.VectorType(context.get_value_type(out.dtype), lanes)
-        first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, lanes), None)
-        stride = builder.extract_value(matrix.shape, 1)
-
-        def block(array: Any, offset: Any) -> Any:
-            return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
-
+        vectors = _Vectors(context, builder, out.dtype, BLOCK)
+        target, matrix, factors = vectors.arrays(signature.args[:3], arguments)
+        (count, start, stop), lanes = arguments[3:], vectors.lanes
         # Going back and forth as rows are added starts on the blocks that are still in the cache.
-        backwards = builder.trunc(arguments[3], cgutils.bool_t)
-        last = builder.and_(builder.sub(arguments[4], cgutils.intp_t(1)), cgutils.intp_t(-lanes))
-        bounds = cgutils.intp_t(0), arguments[4], cgutils.intp_t(lanes)
-        with cgutils.for_range_slice(builder, *bounds) as (start, _):
-            start = builder.select(backwards, builder.sub(last, start), start)
-            total = cgutils.alloca_once_value(builder, builder.load(block(target, start), align=4))
-            with cgutils.for_range(builder, arguments[3]) as loop:
-                weight = builder.load(builder.gep(factors.data, [loop.index]))
-                weight = builder.insert_element(vector(None), weight, cgutils.int32_t(0))
-                weight = builder.shuffle_vector(weight, weight, first_lane)
-                offset = builder.add(builder.mul(loop.index, stride), start)
-                row = builder.load(block(matrix, offset), align=4)
-                product = builder.fmul(weight, row, flags=["contract"])
-                builder.store(builder.fsub(builder.load(total), product, flags=["contract"]), total)
-            builder.store(builder.load(total), block(target, start), align=4)
+        backwards = builder.trunc(count, cgutils.bool_t)
+        last = builder.and_(builder.sub(stop, cgutils.intp_t(1)), cgutils.intp_t(-lanes))
+        with cgutils.for_range_slice(builder, start, stop, cgutils.intp_t(lanes)) as (block, _):
+            block = builder.select(backwards, builder.sub(builder.add(start, last), block), block)
+            total = cgutils.alloca_once_value(builder, vectors.load(target, block))
+            with cgutils.for_range(builder, count) as loop:
+                term = vectors.times(factors, loop.index, vectors.load(matrix, block, loop.index))
+                builder.store(builder.fsub(builder.load(total), term, flags=_FUSE), total)
+            vectors.store(builder.load(total), target, block)
 
-    return numba.void(out, rows, weights, numba.intp, numba.intp), generate
+    return numba.void(out, rows, weights, numba.intp, numba.intp, numba.intp), generate
+
+
+@_intrinsic  # type: ignore[untyped-decorator]
+def rotate_rows(
+    _: Any, rows: Any, cosines: Any, sines: Any, first: Any, last: Any, width: Any
+) -> Any:
+    """Rotate `rows[i, :width]` with the next row by angle i, for i from `first` to before `last`.
+
+    The row that each rotation hands to the next stays in registers, half a block at a time.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vectors = _Vectors(context, builder, rows.dtype, BLOCK // 2)
+        matrix, cosines, sines = vectors.arrays(signature.args[:3], arguments)
+        (first, last, width), one = arguments[3:], cgutils.intp_t(1)
+        blocks = cgutils.intp_t(0), width, cgutils.intp_t(vectors.lanes)
+        with cgutils.for_range_slice(builder, *blocks) as (block, _):
+            carried = cgutils.alloca_once_value(builder, vectors.load(matrix, block, first))
+            with cgutils.for_range_slice(builder, first, last, one) as (i, _):
+                a, b = builder.load(carried), vectors.load(matrix, block, builder.add(i, one))
+                upper = vectors.times(cosines, i, b), vectors.times(sines, i, a)
+                lower = vectors.times(cosines, i, a), vectors.times(sines, i, b)
+                vectors.store(builder.fsub(*upper, flags=_FUSE), matrix, block, i)
+                builder.store(builder.fadd(*lower, flags=_FUSE), carried)
+            vectors.store(builder.load(carried), matrix, block, last)
+
+    return numba.void(rows, cosines, sines, numba.intp, numba.intp, numba.intp), generate
 
 
 @part
