@@ -21,14 +21,15 @@ _FEWEST_ROWS = 32
 # A piece drops its solved samples once that makes it this many times smaller.
 _SHRINKAGE = 8
 _SHORTEST_ROUND = 12
-_HUGE = 1e25
+_HUGE, _BARRING = 1e25, 1e9
 # A sample is given up after this many rounds that change neither its objective nor its gap.
 _PATIENCE, _FLAT = 4, 1e-6
 # By the rank of the samples.
 _FIRST_RHO = {2: 4.0, 4: 16.0}
 # ρ is kept between the ratio of the pulls' length to the codes', and this many times less.
 _RHO_BAND = {2: 2.0, 4: 16.0}
-_RHO_RANGE = 1e-4, 1e3
+# On images ρ also holds the border in place, so it must not vanish with the penalty.
+_RHO_RANGE = {2: (1e-4, 1e3), 4: (0.016, 1e3)}
 # ADMM is sure to converge only once ρ stays put.
 _ADAPTIVE_ITERATIONS = 300
 
@@ -76,7 +77,10 @@ class _Dictionary:
             self.allowed = _tensor(allowed)
 
     def _set_penalty(self, problem: Lasso) -> None:
-        weights = problem.l1 / 2 / self.lengths
+        # A weight this large bars its atom already, and a larger one would push the others out of
+        # float32's range.
+        barring = _BARRING * float(np.abs(problem.x).max() or 1)
+        weights = np.minimum(problem.l1 / 2, barring * self.lengths) / self.lengths
         self.weight, self.typical_weight = weights.max() or 1.0, np.median(weights)
         self.norm: _sparse.Penalty = _sparse.L1(_tensor(weights / self.weight))
         if problem.groups is not None:
@@ -138,7 +142,7 @@ class _Run:
         self.idle_rounds = np.zeros(len(rows), int)
 
     def _set_rho(self, rho: Array) -> None:
-        self.rho = rho.clip(*_RHO_RANGE)
+        self.rho = rho.clip(*_RHO_RANGE[self.scale.ndim])
         self.piece = self.dictionary.with_rho(self.piece, _column(self.rho, self.scale))
 
     def _start_admm(self) -> None:

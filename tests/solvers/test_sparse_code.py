@@ -93,6 +93,13 @@ def test_no_penalty_is_least_squares(method):
     assert sparse_code(X, ATOMS, 0, method=method).objective.max() < 1e-10
 
 
+@pytest.mark.filterwarnings("ignore::keras_contrast.solvers.ConvergenceWarning")
+def test_no_penalty_undoes_a_blur():
+    x = normal(1, 20, 1) + 2
+    blurs = np.exp(-np.square(np.arange(-3, 4)) / [[6], [6.01]])[..., None]
+    assert sparse_code(x, blurs, 0, padding="full", max_iterations=1000).objective < 1e-3
+
+
 @every_method
 def test_degenerate_problems(method):
     atoms, x = ATOMS.copy(), X.copy()
@@ -103,6 +110,16 @@ def test_degenerate_problems(method):
     for arguments in [(atoms, 1e9), (atoms, 1e300), (0 * atoms, 1), (0 * atoms, 0)]:
         assert not sparse_code(x, *arguments, method=method).codes.any()
     assert sparse_code(x[:0], atoms, 1, method=method).codes.shape == (0, 20)
+
+
+@pytest.mark.parametrize("options", [{"method": "admm"}, {"groups": GROUPS}])
+@pytest.mark.parametrize(("l1", "length"), [(1e30, 1), (1e300, 1), (0.7, 1e-30)])
+def test_barring_some_atoms_leaves_the_penalty_of_the_others(options, l1, length):
+    barred = (GROUPS[0] == GROUPS)[:, None]
+    atoms, penalties = np.where(barred, length, 1) * ATOMS, np.where(barred[:, 0], l1, 0.7)
+    result = sparse_code(X, atoms, penalties, **options)
+    assert not result.codes[:, barred[:, 0]].any()
+    assert_promise(result, X, ATOMS * ~barred, 0.7, groups=options.get("groups"))
 
 
 @pytest.mark.parametrize("method", ["auto", "admm", "fista"])
