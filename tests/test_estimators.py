@@ -103,3 +103,10 @@ def test_a_grid_search_over_a_pipeline():
 def test_bad_arguments(options, message):
     with pytest.raises(ValueError, match=message):
         kc.estimators.SparseCoder(**options).fit(X)
+
+
+def test_hidden_values_are_not_taken_for_data():
+    coder, learner = kc.estimators.SparseCoder(ATOMS), kc.estimators.DictionaryLearning(3)
+    for use in (coder.fit, coder.transform, learner.fit):
+        with pytest.raises(ValueError, match="`X` must have no masked entries"):
+            use(np.ma.masked_less(X, 0))

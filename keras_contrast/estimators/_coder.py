@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from keras_contrast import _checks, solvers
 from keras_contrast._types import Array
+from keras_contrast.solvers._arguments import unmasked
 
 FLOATS = [np.float64, np.float32]
 _ALGORITHMS = "lasso_lars", "lasso_cd", "omp", "threshold"
@@ -55,7 +56,7 @@ class Coding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """The codes of `X`, `(n, components)`, or twice as wide with `split_sign`."""
         atoms = self._atoms()
         self._check_coding()
-        x = validate_data(self, X, dtype=FLOATS, reset=False)
+        x = validate_data(self, unmasked("X", X), dtype=FLOATS, reset=False)
         check_width(x, atoms)
         codes = self._encode(x, atoms)
         return np.hstack([codes.clip(0), (-codes).clip(0)]) if self.split_sign else codes
@@ -143,7 +144,7 @@ class SparseCoder(Coding):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check `X` and the arguments, and take the atoms from `X` if there is no dictionary."""
         self._check_coding()
-        x = validate_data(self, X, dtype=FLOATS)
+        x = validate_data(self, unmasked("X", X), dtype=FLOATS)
         self.components_ = normalize(x) if self.dictionary is None else self._atoms()
         check_width(x, self.components_)
         return self

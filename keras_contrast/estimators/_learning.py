@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_array, validate_data
 from keras_contrast import _checks, solvers
 from keras_contrast._types import Array
 from keras_contrast.estimators._coder import FLOATS, Coding
+from keras_contrast.solvers._arguments import unmasked
 
 # A batch's weight in the running sums grows like its number to this power.
 _FORGETTING = 10
@@ -125,7 +126,8 @@ class DictionaryLearning(Coding):
         self._check_coding()
         _checks.choice("fit_algorithm", self.fit_algorithm, ("lars", "cd"))
         l1, tol = 2 * _checks.number("alpha", self.alpha), _checks.number("tol", self.tol)
-        x, random = validate_data(self, X, dtype=FLOATS), check_random_state(self.random_state)
+        x = validate_data(self, unmasked("X", X), dtype=FLOATS)
+        random = check_random_state(self.random_state)
         size = len(x) if self.batch_size is None else _checks.integer("batch_size", self.batch_size)
         atoms, errors = self._first_atoms(x, random), []
         start = None if self.code_init is None else check_array(self.code_init)

@@ -316,7 +316,9 @@ class DPSD(SelfSupervisedModel):
                 is `max_iterations`.
         """
         if np.ma.is_masked(x):
-            options["mask"] = np.logical_and(~np.ma.getmaskarray(x), options.get("mask", True))
+            seen = True if options.get("mask") is None else options["mask"]
+            options["mask"] = np.logical_and(~np.ma.getmaskarray(x), seen)
+            x = x.data
         x = self._as_samples(x)
         if y is None:
             return self._layout.from_core(self._energy().sparse_code(x, **options))
@@ -355,11 +357,11 @@ class DPSD(SelfSupervisedModel):
         `energy(x, model(x))` measures the encoder.
         """
         if is_tensor(x) or is_tensor(codes):
-            x = x if is_tensor(x) else ops.convert_to_tensor(x, self.variable_dtype)
+            x = x if is_tensor(x) else ops.convert_to_tensor(real("x", x), self.variable_dtype)
             self._ensure_built(x)
             return self(x, method="energy", codes=codes)
         x = self._as_samples(complete("x", x))
-        codes = self.infer(x) if codes is None else np.asarray(codes)
+        codes = self.infer(x) if codes is None else real("codes", codes)
         self._check_codes("codes", codes)
         if len(codes) != len(x):
             raise _checks.invalid("len(codes)", len(codes), f"that of `x`, {len(x)}")

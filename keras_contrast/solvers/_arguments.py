@@ -15,8 +15,15 @@ def is_tensor(values: Any) -> bool:
     return isinstance(values, keras.Variable | keras.KerasTensor) or ops.is_tensor(values)
 
 
+def unmasked(name: str, values: Any) -> Any:
+    if np.ma.is_masked(values):
+        raise ValueError(f"`{name}` must have no masked entries. Received: a masked array")
+    return values
+
+
 def real(name: str, values: Any) -> Array:
-    """An array of real numbers. A masked array gives its data."""
+    """An array of real numbers, none of them masked."""
+    unmasked(name, values)
     if is_tensor(values) and (
         isinstance(values, keras.KerasTensor)
         or _backend.carries_gradient(ops.convert_to_tensor(values))
@@ -46,8 +53,6 @@ def finite(name: str, values: Array) -> Array:
 
 def complete(name: str, values: Any) -> Array:
     """`real` and `finite`, for arguments in which nothing may be missing."""
-    if np.ma.is_masked(values):
-        raise ValueError(f"`{name}` must have no masked entries. Received: a masked array")
     return finite(name, real(name, values))
 
 
@@ -58,7 +63,7 @@ def precision(values: Array) -> str:
 def signals(x: Any, mask: Any) -> tuple[Array, Array | None]:
     """`x` in float32 or float64 and zero where it is hidden, and where it is observed."""
     hidden = np.ma.getmaskarray(x) if np.ma.is_masked(x) else None
-    x = real("x", x)
+    x = real("x", x if hidden is None else x.data)
     x = x.astype(precision(x), copy=False)
     if mask is not None:
         mask = complete("mask", mask)

@@ -96,6 +96,9 @@ def test_infer_takes_the_solvers_options_in_the_encoders_layout():
     assert_allclose(model.infer(spoilt, mask=seen, initial_codes=codes), codes, atol=0.02)
     masked = np.ma.array(spoilt, mask=np.broadcast_to(~seen, x.shape))
     assert_allclose(model.infer(masked), codes, atol=1e-5)
+    assert_allclose(model.infer(masked, mask=None), codes, atol=1e-5)
+    with pytest.raises(ValueError, match="`codes` must have no masked entries"):
+        model.energy(x, np.ma.masked_equal(codes, codes.max()))
     assert not model.infer(x, l1=1e3).any()
     assert model.infer(x).min() < 0 == model.infer(x, positive=True).min()
 

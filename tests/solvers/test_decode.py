@@ -57,3 +57,8 @@ def test_symbolic_codes_make_a_model_that_saves(tmp_path):
 def test_bad_codes(codes, message):
     with pytest.raises(ValueError, match=message):
         decode(codes, normal(3, 4, 1), padding="full")
+
+
+def test_masked_codes_are_refused():
+    with pytest.raises(ValueError, match="`codes` must have no masked entries"):
+        decode(np.ma.masked_less(normal(3, 4), 0), normal(4, 2))
