@@ -35,6 +35,13 @@ class Lasso(NamedTuple):
     def code_shape(self) -> Shape:
         return code_shape(self.x, self.dictionary, self.padding)
 
+    def value(self, codes: Array) -> Array:
+        """The objective in float64, for rows without groups."""
+        codes = codes.astype("float64")
+        error = (self.x - codes @ self.dictionary) * (1 if self.mask is None else self.mask)
+        objective: Array = (error**2).sum(1) + (self.l1 * abs(codes) + self.l2 * codes**2).sum(1)
+        return objective
+
     def of(self, rows: Array | slice) -> "Lasso":
         """The same problem for some of the samples."""
         mask, start = (None if part is None else part[rows] for part in (self.mask, self.start))

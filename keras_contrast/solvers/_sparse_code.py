@@ -34,9 +34,9 @@ def _by_iterations(problem: Lasso, method: str) -> Solution:
     solution = _pieces.solve(problem, method)
     lengths, energy = atom_lengths(problem.dictionary), np.square(problem.x, dtype=float).sum(1)
     if (problem.l2 / lengths**2).min() < _FLOAT32_PULL:
-        unproven = (problem.l1 / lengths).min() < _FLOAT32_PULL * np.sqrt(energy)
-        solution.gap[unproven] = solution.objective[unproven]
-        solution.solved[unproven & (solution.gap > problem.tolerance * NEGLIGIBLE * energy)] = False
+        rows = np.flatnonzero((problem.l1 / lengths).min() < _FLOAT32_PULL * np.sqrt(energy))
+        solution.gap[rows] = solution.objective[rows] = problem.of(rows).value(solution.codes[rows])
+        solution.solved[rows] = solution.gap[rows] <= problem.tolerance * NEGLIGIBLE * energy[rows]
     return solution
 
 

@@ -158,6 +158,13 @@ def test_the_gap_holds_for_unpenalised_atoms_that_are_nearly_parallel(method, di
     assert not result.converged or (reached <= 1.0001 * best).all()
 
 
+def test_the_objective_is_that_of_the_codes_even_if_float32_cannot_hold_them():
+    x, powers = normal(6, 12), np.linspace(0, 1, 12) ** np.arange(20)[:, None]
+    with pytest.warns(ConvergenceWarning):
+        result = sparse_code(x, powers, 0, max_iterations=200)
+    assert_allclose(result.objective, Problem(x, powers, 0).objective(result.codes), 1e-5)
+
+
 @precisions
 @pytest.mark.parametrize("count", [15, 16, 17, 600])
 def test_a_sample_does_not_depend_on_its_batch(dtype, count):
