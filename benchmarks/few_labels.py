@@ -117,7 +117,7 @@ def cnn_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray, steps: int
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(y.max() + 1)]
     model = keras.Sequential(layers + head)
     rate = keras.optimizers.schedules.CosineDecay(
-        0, steps - 50, warmup_target=5e-3, warmup_steps=50
+        0.0, steps - 50, warmup_target=5e-3, warmup_steps=50
     )
     loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
     model.compile(keras.optimizers.AdamW(rate, weight_decay=0.1), loss, metrics=["accuracy"])
