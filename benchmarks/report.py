@@ -221,6 +221,28 @@ def encoder_steps() -> Rows:
         yield [title, *(f"{objective / optimum:.2f}" for objective, optimum in ratios)]
 
 
+def _novelty_rows(columns: dict[str, str]) -> Rows:
+    yield ["Method", *columns.values()]
+    for pattern, title in (
+        ("seed-*", "`NoveltyDetector`"),
+        ("thirty", "The same, from 30 good images"),
+        ("gaussian", "Gaussian patch model"),
+        ("neighbours", "Nearest neighbour"),
+    ):
+        if runs := [record["scores"]["test"] for record in load(f"novelty/{pattern}")]:
+            yield [title, *(statistics.mean(run[key] for run in runs) for key in columns)]
+
+
+def novelty() -> Rows:
+    areas = {"images": "Area, images", "pixels": "Area, pixels"}
+    return _novelty_rows(areas | {"false_alarms": "False alarms", "caught": "Defects caught"})
+
+
+def novelty_kinds() -> Rows:
+    kinds = ("blowhole", "break", "crack", "fray", "uneven")
+    return _novelty_rows({kind: kind.capitalize() for kind in kinds})
+
+
 def markdown(match: re.Match[str]) -> str:
     head, *body = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]

@@ -15,12 +15,12 @@ BATCH, SHEET_COLUMNS = 8, 8
 
 
 def textures() -> tuple[list[np.ndarray], list[np.ndarray], list[str]]:
-    """Crops of a brick wall; every second test crop gets a stain or a scratch."""
+    """Overlapping crops of one brick wall; every second test crop gets a stain or a scratch."""
     good, test = (
         list(images[labels == names.index("brick")])
         for images, labels, names in (
-            kc.data.sample_textures(96, 200),
-            kc.data.sample_textures(96, 16, split="test"),
+            kc.data.sample_textures(96, 200, split="all"),
+            kc.data.sample_textures(96, 16, split="all", seed=1),
         )
     )
     names = []

@@ -228,9 +228,8 @@ class ContrastiveNoise(NoiseContrastModel):
     def compute_metrics(
         self, x: Tensor, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> Config:
-        # Keras builds the user's metrics on a raw batch, which has no labels yet.
-        if not has_labels(y):
-            y = ops.ones_like(y_pred)
+        # Keras builds the user's metrics on a raw batch, whose labels are flat or absent.
+        y = ops.reshape(y, (-1, 1)) if has_labels(y) else ops.ones_like(y_pred)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def log_density(self, x: Any) -> Tensor:

@@ -13,9 +13,8 @@ def table(folder):
         return list(csv.DictReader(file))
 
 
-@pytest.mark.compiled
 def test_the_damaged_textures_come_first(example):
-    folder = example("find_defects --size 48 --steps 300", alone=True)
+    folder = example("find_defects --steps 400", alone=True)
     rows = table(folder)
     assert sum("good" in row["file"] for row in rows[:8]) <= 1
     assert (folder / "heat_maps.png").exists()

@@ -63,7 +63,7 @@ def test_a_list_of_mixed_sizes_gives_what_each_image_gives_alone():
     images = [fabric(1, 40, 3)[0, :h, :w] for h, w in [(40, 23), (9, 30), (16, 16)]]
     model = tiny()
     assert "val_error_rate" in model.fit(images, validation_data=images, verbose=0).history
-    model.calibrate(images, 0.5)
+    model.calibrate(fabric(3, 16, 3, seed=1), 0.5)
     result = model.predict(images, verbose=0)
     for index, image in enumerate(images):
         for name, values in model(image[None]).items():
