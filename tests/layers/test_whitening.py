@@ -86,5 +86,5 @@ def test_only_a_layer_that_was_never_adapted_warns():
         with pytest.warns(UserWarning, match="never adapted"):
             run(PATCHES[:2])
     model.set_weights(adapted(PATCHES, 4).get_weights())
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(action="error", category=UserWarning):
         model(PATCHES[:2])

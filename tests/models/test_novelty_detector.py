@@ -20,7 +20,8 @@ def fabric(count, side=32, channels=1, seed=0):
 
 @keras.saving.register_keras_serializable("tests")
 def blot(images, seed):
-    mask = ops.zeros_like(images) + np.pad(np.ones((4, 4, 1), "float32"), [(0, 12)] * 2 + [(0, 0)])
+    corner = np.pad(np.ones((4, 4, 1), "float32"), [(0, 12), (0, 12), (0, 0)])
+    mask = ops.add(ops.zeros_like(images), corner)
     return images * (1 - mask), mask
 
 
