@@ -94,12 +94,14 @@ def quality(args: argparse.Namespace) -> None:
 
 def inpainting(args: argparse.Namespace) -> None:
     def run(inpaint: Callable) -> records.Record:
-        images, random = load(args.data, "set12"), np.random.default_rng(0)
+        images, random = load(args.data, "set12")[:: args.every], np.random.default_rng(0)
         masks = [random.random(image.shape) < 0.5 for image in images]
         return {"psnr": [psnr(x, inpaint(x * ~m, m)) for x, m in zip(images, masks, strict=True)]}
 
     for name in args.methods or INPAINTERS:
-        record(args, f"inpainting-{name}", functools.partial(run, INPAINTERS[name]))
+        record(
+            args, f"inpainting-{name}", functools.partial(run, INPAINTERS[name]), every=args.every
+        )
 
 
 def example(args: argparse.Namespace) -> None:
