@@ -18,7 +18,7 @@ from keras_contrast import _sparse
 L1 = 1.0
 FORMS = {
     "dense": {"atoms": 128, "side": 9, "crop": 9, "batch": 128, "updates": 600, "rate": 3e-3},
-    "convolutional": {"atoms": 16, "side": 7, "crop": 20, "batch": 4, "updates": 250, "rate": 4e-3},
+    "convolutional": {"atoms": 16, "side": 7, "crop": 20, "batch": 4, "updates": 400, "rate": 4e-3},
 }
 
 
@@ -69,7 +69,9 @@ def measure(form: str, depths: list[int]) -> records.Record:
             pairs = zip(learned, layer.get_weights(), strict=True)
             layer.set_weights([np.concatenate([old, new[len(old) :]]) for old, new in pairs])
         model = keras.Sequential([layer])
-        rate = keras.optimizers.schedules.CosineDecay(settings["rate"], settings["updates"])
+        # The steps that are trained already must not be shaken out of what they have learned.
+        peak = settings["rate"] * (min(1, 3 / depth) if form == "convolutional" else 1)
+        rate = keras.optimizers.schedules.CosineDecay(peak, settings["updates"])
         model.compile(keras.optimizers.Adam(rate, beta_2=0.99), objective, jit_compile=False)
         model.fit(training, training, batch_size=settings["batch"], verbose=0)
         learned = layer.get_weights()
