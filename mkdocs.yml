@@ -25,6 +25,7 @@ nav:
   - Getting started: index.md
   - Layers: layers.md
   - Guides:
+      - Classifying with few labels: guides/features.md
       - Contrastive learning: guides/contrastive.md
       - Learning a dictionary: guides/dpsd.md
       - Sparse coding: guides/sparse-coding.md

@@ -119,10 +119,10 @@ def lambda_search() -> Rows:
 
 
 def best() -> Rows:
-    yield ["Data", "Target", "Ours", "Core-minutes"]
-    for name, title, target in (("cifar10", "CIFAR-10", 84), ("caltech101", "Caltech-101", 74)):
+    yield ["Data", "Paper's best", "Ours", "Core-minutes"]
+    for name, title, paper in (("cifar10", "CIFAR-10", 77.6), ("caltech101", "Caltech-101", 70.6)):
         runs = load(f"recognition/best-{name}-seed-*")
-        yield [title, target, _summary(runs, "test"), _minutes(runs)]
+        yield [title, str(paper), _summary(runs, "test"), _minutes(runs)]
 
 
 def one_pass() -> Rows:

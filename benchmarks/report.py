@@ -11,6 +11,16 @@ from records import load, scores
 
 ROOT = Path(__file__).parents[1]
 NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
+FEW_LABELS = {
+    "large-psd": '`"large"`, PSD',
+    "small-psd": '`"small"`, PSD',
+    "small-kmeans": '`"small"`, k-means',
+    "small-contrastive": '`"small"`, contrastive',
+    "small-random": '`"small"`, random filters',
+    "cnn": "Stock CNN from scratch",
+    "hog": "HOG",
+    "pixels": "Raw pixels",
+}
 # J and error on the training set, from the captions of Figures 1 and 4.
 PAPER = {
     "linear": ("", ""),
@@ -241,6 +251,27 @@ def novelty() -> Rows:
 def novelty_kinds() -> Rows:
     kinds = ("blowhole", "break", "crack", "fray", "uneven")
     return _novelty_rows({kind: kind.capitalize() for kind in kinds})
+
+
+def _few_labels(task: str, counts: tuple[int, ...]) -> Rows:
+    yield ["Labels a class", *counts]
+    for name, title in FEW_LABELS.items():
+        if found := load(f"few_labels/{task}-{name}"):
+            accuracies = found[0]["scores"]["accuracies"]
+            draws = (accuracies.get(str(count)) for count in counts)
+            yield [title, *(f"{statistics.mean(each):.1f}" if each else "" for each in draws)]
+
+
+def few_labels_cifar10() -> Rows:
+    return _few_labels("cifar10", (10, 50, 100, 400))
+
+
+def few_labels_caltech101() -> Rows:
+    return _few_labels("caltech101", (5, 15, 30))
+
+
+def few_labels_tiles() -> Rows:
+    return _few_labels("tiles", (10,))
 
 
 def markdown(match: re.Match[str]) -> str:
