@@ -1,8 +1,9 @@
 """Accuracy from few labels: `python benchmarks/few_labels.py cifar10 DATA small-psd cnn ...`.
 
-A contestant is `SIZE-METHOD` for `feature_network` and `pretrain`, or `hog`, `pixels` or `cnn`.
-All get the same random draws of the labels. Each leaves a record, and is skipped if it has one.
-`--validation` scores held-out images instead of the test set, and leaves no record.
+A contestant is `SIZE-METHOD` for `feature_network` and `pretrain`, or `hog`, `pixels` or `cnn`;
+`speed` only times. All get the same random draws of the labels. Each leaves a record, and is
+skipped if it has one. `--validation` scores held-out images instead of the test set, and leaves
+no record.
 """
 
 import argparse
@@ -158,6 +159,21 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
     return record
 
 
+def speed(task: Task) -> dict:
+    """Wall-clock figures of the small network, for which the machine must be quiet."""
+    network, x = kc.models.feature_network(channels=task.x.shape[3], seed=0), unlabelled(task)
+    start = time.perf_counter()
+    kc.training.pretrain(network, x, verbose=0)
+    record = {"pretraining_seconds": round(time.perf_counter() - start)}
+    for name, jit_compile in (("default", "auto"), ("xla", True)):
+        network.compile(jit_compile=jit_compile)
+        network.predict(x[:32], verbose=0)
+        start = time.perf_counter()
+        network.predict(x[:1600], verbose=0)
+        record[f"images_per_second_{name}"] = round(1600 / (time.perf_counter() - start))
+    return record
+
+
 def main() -> None:
     parser = records.parser(__doc__)
     parser.add_argument("task", choices=LABELS)
@@ -174,6 +190,8 @@ def main() -> None:
         settings = {"labels": args.labels, "draws": args.draws, "contestant": name}
         settings |= {"steps": args.steps} if name == "cnn" else {}
         run = functools.partial(measure, name, task, args)
+        if name == "speed":
+            settings, run = {}, functools.partial(speed, task)
         if args.validation:
             print(run())
         else:

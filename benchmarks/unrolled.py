@@ -70,7 +70,7 @@ def measure(form: str, depths: list[int]) -> records.Record:
             layer.set_weights([np.concatenate([old, new[len(old) :]]) for old, new in pairs])
         model = keras.Sequential([layer])
         # The steps that are trained already must not be shaken out of what they have learned.
-        peak = settings["rate"] * (min(1, 3 / depth) if form == "convolutional" else 1)
+        peak = settings["rate"] * (min(1, 3 / depth) ** 2 if form == "convolutional" else 1)
         rate = keras.optimizers.schedules.CosineDecay(peak, settings["updates"])
         model.compile(keras.optimizers.Adam(rate, beta_2=0.99), objective, jit_compile=False)
         model.fit(training, training, batch_size=settings["batch"], verbose=0)
