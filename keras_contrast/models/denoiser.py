@@ -90,13 +90,13 @@ class Denoiser(SelfSupervisedModel):
             units, kernel_size, steps, strides, seed, dtype=self.variable_dtype, name="network"
         )
         self._network.build((None, None, None, 1))
+        self._network.trainable = self.trainable
         self._measured_sigma = self.add_weight(
             name="measured_sigma", shape=(), initializer="ones", trainable=False, autocast=False
         )
         self._noise_seeds = _backend.ReplicaSeedGenerator(seed)
         self._psnr = _PSNR(name="psnr")
         self._seen_shape: Shape = (None, None, 1)
-        self.trainable = self.trainable
         self.built = True
 
     @property

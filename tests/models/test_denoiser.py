@@ -74,6 +74,10 @@ def test_images_of_a_batch_are_independent():
     assert_allclose(array(model(x))[::2], expected[::2], atol=1e-6)
 
 
+def test_can_be_frozen():
+    assert not any(weight.trainable for weight in tiny(trainable=False).weights)
+
+
 def test_channels_first():
     x = normal(2, 6, 5, 3)
     y = array(tiny(data_format="channels_first")(np.moveaxis(x, 3, 1)))
