@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Two workers with one thread each. glibc keeps freed memory, as fetching it again is slow.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
-	MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
+	MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
 	$(BIN)/pytest -q -n 2 --dist worksteal --durations 10
 
 .PHONY: demo test test-slow test-backends lint docs install-all

@@ -125,7 +125,7 @@ def test_label_forms_agree_and_weights_count():
         "kl_divergence",
         "crossentropy",
     ],
-    ids=str,
+    ids=lambda loss: getattr(loss, "name", None),
 )
 def test_losses_and_metrics_for_probabilities_get_probabilities(loss, tmp_path):
     x, y = 3 * normal(8, 4), np.arange(8) % 3
