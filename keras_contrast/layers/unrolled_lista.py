@@ -9,7 +9,7 @@ from keras import ops
 from keras_contrast import _backend, _checks, _sparse
 from keras_contrast._ops.shrinkage import reflect
 from keras_contrast._saving import serializable
-from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer
 from keras_contrast.layers._weights import WeightOptions, add_constant_weight
 
@@ -122,15 +122,19 @@ class UnrolledLISTA(ImageLayer):
         )
 
         @functools.cache
-        def first() -> Tensor:
+        def first() -> list[Array]:
+            # TensorFlow cannot start a weight from a tensor that a compiled step has captured.
             with _backend.outside_trace():
-                return ops.cast(draw(bank, dtype=self.variable_dtype), self.variable_dtype)
+                kernel = ops.cast(draw(bank, dtype=self.variable_dtype), self.variable_dtype)
+                copies = 2 if self.tied else 2 * self.steps
+                values = ops.stack([kernel] * copies), self._safe_log_steps(kernel)
+                return list(map(ops.convert_to_numpy, values))
 
         # In one variable, the decoder is no cause for Keras to warn of missing gradients.
         self._kernels = self.add_weight(
             name="kernels",
             shape=(2 if self.tied else 2 * self.steps, *bank),
-            initializer=lambda shape, dtype: ops.stack([first()] * shape[0]),
+            initializer=lambda shape, dtype: ops.convert_to_tensor(first()[0], dtype),
             regularizer=options.regularizer and _EachBankRegularizer(options.regularizer),
             constraint=options.constraint and _EachBankConstraint(options.constraint),
             autocast=False,
@@ -138,7 +142,7 @@ class UnrolledLISTA(ImageLayer):
         self._log_steps = self.add_weight(
             name="log_steps",
             shape=(self.steps,),
-            initializer=lambda shape, dtype: self._safe_log_steps(first()),
+            initializer=lambda shape, dtype: ops.convert_to_tensor(first()[1], dtype),
             autocast=False,
         )
         self._thresholds = add_constant_weight(
