@@ -17,9 +17,8 @@ from soap import SOAP
 
 import keras_contrast as kc
 
-CROP, BATCH = 40, 4
+CROP = 40
 ROUND, ROTATE_EVERY, WARM_UP = 2000, 40, 200
-DECAYING_SHARE = 0.4
 SIGMA = 25 / 255
 
 
@@ -49,8 +48,8 @@ def train_round(model: kc.models.Denoiser, x: np.ndarray, args: argparse.Namespa
     """`train_on_batch` lets the optimiser rotate between steps."""
     optimizer, losses = model.optimizer, []
     first = int(optimizer.iterations.numpy())
-    for step, batch in enumerate(np.split(x, len(x) // BATCH), first):
-        shares = (step + 1) / WARM_UP, 1, (args.steps - step) / args.steps / DECAYING_SHARE
+    for step, batch in enumerate(np.split(x, len(x) // args.batch), first):
+        shares = (step + 1) / WARM_UP, 1, (args.steps - step) / args.steps / args.decay
         optimizer.learning_rate = args.rate * min(shares)
         losses.append(model.train_on_batch(batch, return_dict=True)["loss"])
         if step % ROTATE_EVERY == 0 or step in (3, 10, 20):
@@ -72,7 +71,7 @@ def main(args: argparse.Namespace) -> None:
 
     while (done := int(model.optimizer.iterations.numpy())) < args.steps:
         start, steps = time.process_time(), min(ROUND, args.steps - done)
-        loss = train_round(model, crops(training, steps * BATCH, done), args)
+        loss = train_round(model, crops(training, steps * args.batch, done), args)
         row = [done + steps, loss, validation_psnr(model, held_out), time.process_time() - start]
         print("step {}: loss {:.5f}, held-out PSNR {:.3f} dB, {:.0f} CPU s".format(*row))
         if not np.isfinite(loss):
@@ -94,5 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("--output", type=Path, default=Path("outputs/denoiser"))
     parser.add_argument("--steps", type=int, default=28_000)
     parser.add_argument("--rate", type=float, default=6e-4)
+    parser.add_argument("--decay", type=float, default=0.4, help="the share with a falling rate")
+    parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--from-shipped", action="store_true", help="start at the shipped weights")
     main(parser.parse_args())
