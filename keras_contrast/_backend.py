@@ -99,7 +99,9 @@ def variable_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]
 
 
 def outside_trace() -> contextlib.AbstractContextManager[Any]:
-    """Run eagerly, even while TensorFlow is tracing a step."""
+    """Run eagerly, even while a step is being traced."""
+    if NAME == "jax":
+        return jax.ensure_compile_time_eval()
     return tf.init_scope() if NAME == "tensorflow" else contextlib.nullcontext()
 
 
