@@ -14,10 +14,10 @@ import pytest
 import keras_contrast
 from keras_contrast import _backend
 
-# XLA reads this when it first compiles.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE"
-)
+# XLA reads this when it first compiles. The last flag halves JAX's cost for a single operation.
+_QUICK_XLA = "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE"
+_QUICK_XLA += " --xla_cpu_use_fusion_emitters=false" * (_backend.NAME == "jax")
+os.environ.setdefault("XLA_FLAGS", _QUICK_XLA)
 gc.set_threshold(20_000)
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=12)
 hypothesis.settings.load_profile("quick")
