@@ -48,4 +48,5 @@ nav:
       - tuning: api/tuning.md
       - data: api/data.md
       - analysis, plots: api/analysis.md
+      - scripts: api/scripts.md
   - Contributing: contributing.md

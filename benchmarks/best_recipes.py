@@ -1,24 +1,22 @@
 """Measure the examples' `--recipe best`."""
 
 import functools
-import sys
 from pathlib import Path
 
 import records
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-import best_caltech101
-import best_cifar10
 import splits
+from splits import caltech101_example, cifar10_example
 
 
 def measure(name: str, data: str, work: Path, settings: records.Record) -> records.Record:
     if name == "cifar10":
         split = splits.cifar10(data)
-        model = best_cifar10.train(split, checkpoint_dir=work, **settings)
+        model = cifar10_example.train_best(
+            split.train, split.classes, checkpoint_dir=work, **settings
+        )
     else:
         split = splits.caltech101(data, 30, settings["seed"], extend_edges=True)
-        model = best_caltech101.train(split, **settings)
+        model = caltech101_example.train_best(split.train, split.classes, **settings)
     work.mkdir(parents=True, exist_ok=True)
     model.save(work / "model.keras")
     return splits.scores(model, split)
@@ -31,8 +29,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="also of the splits")
     args = parser.parse_args()
     recipe = {
-        "cifar10": {"width": best_cifar10.WIDTH, "epochs": best_cifar10.EPOCHS},
-        "caltech101": {"width": best_caltech101.WIDTH},
+        "cifar10": {"width": cifar10_example.WIDTH, "epochs": cifar10_example.EPOCHS},
+        "caltech101": {"width": caltech101_example.WIDTH},
     }[args.name]
     for seed in args.seeds:
         name, settings = f"best-{args.name}-seed-{seed}", recipe | {"seed": seed}

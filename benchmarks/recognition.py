@@ -5,19 +5,17 @@ With no --rows it runs the rows that the paper's claims rest on, which takes hou
 
 import argparse
 import functools
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
+import paper_tables as tables
 import records
+import splits
 
 import keras_contrast as kc
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-import paper_tables as tables
-import splits
+from keras_contrast.scripts._recognition import draw_filters, score
 
 ROWS = {1: [1, 2, 6, 9, 10, 11], 2: [1, 2, 3, 4, 8, 9, 10, 11], 3: [1, 2]}
 LAMBDAS = [0, 0.04, 0.4, 4]
@@ -35,7 +33,7 @@ class ProtocolHyperModel(kc.tuning.RecognizerHyperModel):
 
     def fit(self, hp: Any, model: keras.Model, x: Any, y: Any, **options: Any) -> float:
         self.train(model, data=(x, y))
-        return splits.score(model, options["validation_data"])
+        return score(model, options["validation_data"])
 
 
 def one_pass(split: splits.Split, encoder: str) -> records.Record:
@@ -46,7 +44,7 @@ def one_pass(split: splits.Split, encoder: str) -> records.Record:
     model = kc.models.cifar10_network(encoder=encoder, preprocessing=preprocessing, seed=0)
     model.compile("adam")
     model.fit(split.train[0][:16_000], split.train[1][:16_000], batch_size=64, verbose=0)
-    return {"test": splits.score(model, split.test)}
+    return {"test": score(model, split.test)}
 
 
 def search_lambda(
@@ -95,7 +93,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
             model, row, split.train, budget, checkpoint_dir=args.work / name, verbose=2
         )
         model.save(args.work / f"{name}.keras")
-        tables.draw_filters(model, args.work / name)
+        draw_filters(model, args.work / name)
         return splits.scores(model, split) | {"logs": logs}
 
     settings = row._asdict() | budget.settings() | {"seed": seed, "lambda_l1": lambda_l1}

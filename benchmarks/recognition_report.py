@@ -2,14 +2,10 @@
 
 import math
 import statistics
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-from records import load, scores
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
 from paper_tables import TABLES
+from records import load, scores
 
 Rows = Iterator[list[object]]
 DATA = {1: "Caltech-101", 2: "CIFAR-10", 3: "Caltech-101"}

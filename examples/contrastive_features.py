@@ -3,11 +3,11 @@
 import argparse
 import math
 
-import common
 import keras
 import numpy as np
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 
 def learn(
@@ -25,7 +25,7 @@ def learn(
 
 def main(args: argparse.Namespace) -> None:
     model = learn(
-        common.photographs(args.data, grey=not args.colour),
+        scripts.photographs(args, grey=not args.colour),
         args.patches,
         args.epochs,
         args.seed,
@@ -42,10 +42,10 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=12, data="scikit-image's photographs")
-    parser.add_argument("--patches", type=common.positive, default=90_000)
+    parser = scripts.parser(__doc__, epochs=12, data="scikit-image's photographs")
+    parser.add_argument("--patches", type=scripts.positive, default=90_000)
     parser.add_argument("--nonlinearity", default="symmetric_logistic")
     parser.add_argument("--reference", choices=["gaussian", "marginals"], default="gaussian")
     parser.add_argument("--pooled", action="store_true", help="add a second layer")
     parser.add_argument("--colour", action="store_true")
-    common.run(main, parser)
+    scripts.run(main, parser)

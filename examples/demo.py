@@ -1,24 +1,42 @@
 """Learn features from photographs by both methods, and draw them side by side."""
 
 import argparse
+import math
 
-import common
-import contrastive_features
-import dpsd
+import keras
+import numpy as np
 from matplotlib.figure import Figure
 
 import keras_contrast as kc
+from keras_contrast import scripts
+
+
+def contrast_with_noise(patches: np.ndarray, epochs: int, seed: int) -> kc.models.ContrastiveNoise:
+    whitening = kc.layers.Whitening(49, remove_dc=True)
+    whitening.adapt(patches)
+    model = kc.models.ContrastiveNoise(whitening=whitening, seed=seed)
+    steps = epochs * math.ceil(0.9 * len(patches) / 1000)
+    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.05, steps)))
+    model.fit(patches, batch_size=1000, epochs=epochs, validation_split=0.1)
+    return model
+
+
+def code_sparsely(patches: np.ndarray, epochs: int, seed: int) -> kc.models.DPSD:
+    model = kc.models.DPSD(kc.layers.LISTAEncoder(100, seed=seed), l1=2.0, seed=seed)
+    steps = epochs * max(1, len(patches) // 256)
+    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, steps)))
+    model.fit(patches, batch_size=256, epochs=epochs)
+    return model
 
 
 def main(args: argparse.Namespace) -> None:
-    images = common.photographs(args.data)
     print("Telling patches from noise")
-    contrastive = contrastive_features.learn(images, args.patches, 2 * args.epochs, args.seed)
+    patches = kc.data.extract_patches(scripts.photographs(args), 14, args.patches, args.seed)
+    contrastive = contrast_with_noise(patches, 2 * args.epochs, args.seed)
     print("Sparse coding with a trained encoder")
-    patches = kc.data.extract_patches(
-        common.contrast_normalized(images), 12, args.patches, args.seed
-    )
-    sparse = dpsd.learn(patches, None, args.epochs, args.seed, l1=2.0)
+    images = scripts.photographs(args, normalize=True)
+    patches = kc.data.extract_patches(images, 12, args.patches, args.seed)
+    sparse = code_sparsely(patches, args.epochs, args.seed)
 
     figure = Figure(figsize=(9, 4.9), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -28,6 +46,6 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=6, data="scikit-image's photographs")
-    parser.add_argument("--patches", type=common.positive, default=90_000)
-    common.run(main, parser)
+    parser = scripts.parser(__doc__, epochs=6, data="scikit-image's photographs")
+    parser.add_argument("--patches", type=scripts.positive, default=90_000)
+    scripts.run(main, parser)

@@ -5,16 +5,21 @@ import json
 import os
 import shutil
 
-import common
 import keras_tuner
-import processes
-import tune_u0
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 
 def work(args: argparse.Namespace) -> None:
-    patches, build = tune_u0.problem(args, common.photographs(args.data))
+    patches = kc.data.extract_patches(scripts.photographs(args), 14, args.patches, args.seed)
+    whitening = kc.layers.Whitening(49, remove_dc=True)
+    whitening.adapt(patches)
+
+    def build(u0: float) -> kc.models.ContrastiveNoise:
+        g = kc.layers.SymmetricLogistic(u0)
+        return kc.models.ContrastiveNoise(nonlinearity=g, whitening=whitening, seed=args.seed)
+
     hypermodel = kc.tuning.ContrastiveNoiseHyperModel(build)
     tuner = keras_tuner.RandomSearch(
         hypermodel,
@@ -37,17 +42,22 @@ def work(args: argparse.Namespace) -> None:
         figure.savefig(args.output / "search.png")
 
 
+def role(index: int, ports: list[int]) -> dict[str, str]:
+    return {
+        "KERASTUNER_TUNER_ID": ("chief", "tuner0", "tuner1")[index],
+        "KERASTUNER_ORACLE_IP": "127.0.0.1",
+        "KERASTUNER_ORACLE_PORT": str(ports[0]),
+    }
+
+
 def launch(args: argparse.Namespace) -> None:
     if args.overwrite and (args.output / "trials").exists():
         shutil.rmtree(args.output / "trials")
-    (port,) = processes.free_ports(1)
-    chief = {"KERASTUNER_ORACLE_IP": "127.0.0.1", "KERASTUNER_ORACLE_PORT": str(port)}
-    names = ("chief", "tuner0", "tuner1")
-    processes.run_copies(args, [chief | {"KERASTUNER_TUNER_ID": name} for name in names])
+    scripts.run_copies(args, 3, role)
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=10, data="scikit-image's photographs")
-    parser.add_argument("--patches", type=common.positive, default=40_000)
-    parser.add_argument("--trials", type=common.positive, default=4)
-    common.run(work if "KERASTUNER_TUNER_ID" in os.environ else launch, parser)
+    parser = scripts.parser(__doc__, epochs=10, data="scikit-image's photographs")
+    parser.add_argument("--patches", type=scripts.positive, default=40_000)
+    parser.add_argument("--trials", type=scripts.positive, default=4)
+    scripts.run(work if "KERASTUNER_TUNER_ID" in os.environ else launch, parser)

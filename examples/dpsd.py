@@ -2,11 +2,11 @@
 
 import argparse
 
-import common
 import keras
 import numpy as np
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 
 def learn(
@@ -21,7 +21,7 @@ def learn(
 
 def main(args: argparse.Namespace) -> None:
     if args.labelled:
-        (images, labels), (held_out, truth), classes = common.labelled(args.data, 32)
+        (images, labels), (held_out, truth), classes = scripts.labelled(args, 32)
         normalize = kc.layers.LocalContrastNorm()
         images, held_out = (keras.ops.convert_to_numpy(normalize(x)) for x in (images, held_out))
         patches, origins = kc.data.extract_patches(
@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> None:
         guesses = model.classify(held_out[:, 10:22, 10:22]).argmax(1)
         print(f"Accuracy on held-out patches: {np.mean(guesses == truth):.1%}")
     else:
-        images = common.contrast_normalized(common.photographs(args.data))
+        images = scripts.photographs(args, normalize=True)
         patches = kc.data.extract_patches(images, 12, args.patches, args.seed)
         model = learn(patches, None, args.epochs, args.seed, l1=args.l1)
     some = patches[:1000]
@@ -43,9 +43,9 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=8, data="photographs, or textures with --labelled")
-    parser.add_argument("--patches", type=common.positive, default=60_000)
+    parser = scripts.parser(__doc__, epochs=8, data="photographs, or textures with --labelled")
+    parser.add_argument("--patches", type=scripts.positive, default=60_000)
     parser.add_argument("--l1", type=float, default=2.0)
     parser.add_argument("--labelled", action="store_true", help="use the label term")
     parser.add_argument("--classifier-input", choices=["signed", "magnitude"], default="magnitude")
-    common.run(main, parser)
+    scripts.run(main, parser)

@@ -2,14 +2,14 @@
 
 import argparse
 
-import common
 import keras
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 
 def main(args: argparse.Namespace) -> None:
-    train, validation, classes = common.labelled(args.data, args.size)
+    train, validation, classes = scripts.labelled(args, args.size)
     model = keras.Sequential(
         [
             keras.Input(train[0].shape[1:]),
@@ -29,6 +29,6 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=10, data="crops of three textures")
-    parser.add_argument("--size", type=common.positive, default=32, help="side of the images")
-    common.run(main, parser)
+    parser = scripts.parser(__doc__, epochs=10, data="crops of three textures")
+    parser.add_argument("--size", type=scripts.positive, default=32, help="side of the images")
+    scripts.run(main, parser)

@@ -2,22 +2,22 @@
 
 import argparse
 
-import common
 import keras
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 
-def pictures(source: str | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    if source is None:
+def pictures(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
+    if args.data is None:
         photographs = [kc.data.fit_longest_side(p, 300) for p in kc.data.sample_photographs()]
-        return kc.data.extract_patches(photographs, 151, 64, seed, return_indices=True)
+        return kc.data.extract_patches(photographs, 151, 64, args.seed, return_indices=True)
     images, labels, _ = kc.data.load_labelled(
-        source, split="all", grey=True, limit=408, **common.LOADING
+        args.data, split="all", grey=True, limit=408, **scripts.loading(args)
     )
-    order = np.random.default_rng(seed).permutation(len(labels))
+    order = np.random.default_rng(args.seed).permutation(len(labels))
     return kc.data.letterbox(images)[order], labels[order]
 
 
@@ -28,7 +28,7 @@ def likeness(original: np.ndarray, recovered: np.ndarray) -> float:
 
 
 def main(args: argparse.Namespace) -> None:
-    x, y = pictures(args.data, args.seed)
+    x, y = pictures(args)
     x = keras.ops.convert_to_numpy(kc.layers.GrayContrastNorm()(x))
     # One picture of each class comes first, to be recovered.
     order = np.argsort(~np.isin(np.arange(len(y)), np.unique(y, return_index=True)[1]), stable=True)
@@ -54,9 +54,9 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=4, data="crops of scikit-image's photographs")
+    parser = scripts.parser(__doc__, epochs=4, data="crops of scikit-image's photographs")
     parser.add_argument("--protocol", default="DD")
-    parser.add_argument("--patches", type=common.positive, default=10_000, help="to pre-train on")
-    parser.add_argument("--images", type=common.positive, default=4, help="how many to recover")
-    parser.add_argument("--steps", type=common.positive, default=200, help="of gradient descent")
-    common.run(main, parser)
+    parser.add_argument("--patches", type=scripts.positive, default=10_000, help="to pre-train on")
+    parser.add_argument("--images", type=scripts.positive, default=4, help="how many to recover")
+    parser.add_argument("--steps", type=scripts.positive, default=200, help="of gradient descent")
+    scripts.run(main, parser)

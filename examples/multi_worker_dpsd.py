@@ -8,18 +8,17 @@ import argparse
 import json
 import os
 
-import common
 import keras
-import processes
 import tensorflow as tf
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 BATCH_SIZE = 256
 
 
 def work(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
-    images = common.contrast_normalized(common.photographs(args.data))
+    images = scripts.photographs(args, normalize=True)
     patches = kc.data.extract_patches(images, 12, max(args.patches, BATCH_SIZE), args.seed)
     batches = tf.data.Dataset.from_tensor_slices(patches).batch(BATCH_SIZE, drop_remainder=True)
     with strategy.scope():
@@ -38,18 +37,19 @@ def work(args: argparse.Namespace, strategy: tf.distribute.Strategy) -> None:
         kc.plots.filter_sheet(model.dictionary).savefig(args.output / "dictionary.png")
 
 
-def launch(args: argparse.Namespace) -> None:
-    cluster = {"worker": [f"127.0.0.1:{port}" for port in processes.free_ports(2)]}
-    tasks = [{"cluster": cluster, "task": {"type": "worker", "index": index}} for index in (0, 1)]
-    processes.run_copies(args, [{"TF_CONFIG": json.dumps(task)} for task in tasks])
+def role(index: int, ports: list[int]) -> dict[str, str]:
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
+    return {
+        "TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+    }
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=3, data="scikit-image's photographs")
-    parser.add_argument("--patches", type=common.positive, default=30_000)
+    parser = scripts.parser(__doc__, epochs=3, data="scikit-image's photographs")
+    parser.add_argument("--patches", type=scripts.positive, default=30_000)
     if "TF_CONFIG" in os.environ:
         # The strategy must exist before any tensor does.
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        common.run(lambda args: work(args, strategy), parser)
+        scripts.run(lambda args: work(args, strategy), parser)
     else:
-        common.run(launch, parser)
+        scripts.run(lambda args: scripts.run_copies(args, 2, role), parser)

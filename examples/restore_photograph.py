@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-import common
 import imagecodecs
 import keras
 import numpy as np
 from skimage.metrics import peak_signal_noise_ratio
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 CROP = 32
 
@@ -31,7 +31,7 @@ def restore_files(model: kc.models.Denoiser, args: argparse.Namespace) -> None:
 
 
 def demonstrate(model: kc.models.Denoiser, args: argparse.Namespace) -> None:
-    clean, *others = common.photographs(args.data)
+    clean, *others = scripts.photographs(args)
     if args.epochs:
         if not others:
             raise ValueError(
@@ -66,7 +66,7 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    parser = common.parser(__doc__, epochs=None, data="scikit-image's photographs")
+    parser = scripts.parser(__doc__, epochs=None, data="scikit-image's photographs")
     parser.add_argument("--model", help="a saved Denoiser (default: the pretrained one)")
     own = parser.add_argument_group("your own pictures")
     own.add_argument("--restore", type=Path, help="a noisy picture, or a folder of them")
@@ -76,8 +76,8 @@ if __name__ == "__main__":
         "It damages and restores the first picture of --data. With --epochs, the model first "
         "trains further on the others.",
     )
-    demo.add_argument("--patches", type=common.positive, default=2000, help="crops to train on")
-    demo.add_argument("--size", type=common.positive, default=256, help="longest side")
+    demo.add_argument("--patches", type=scripts.positive, default=2000, help="crops to train on")
+    demo.add_argument("--size", type=scripts.positive, default=256, help="longest side")
     demo.add_argument("--noise", type=float, default=0.1, help="its deviation; white is 1")
     demo.add_argument("--missing", type=float, default=0.5, help="share of pixels to hide")
-    common.run(main, parser)
+    scripts.run(main, parser)

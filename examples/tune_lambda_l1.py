@@ -6,17 +6,21 @@ that the score, the accuracy on held-out images, measures the features.
 
 import argparse
 
-import common
 import numpy as np
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 
 def main(args: argparse.Namespace) -> None:
-    train, validation, classes = common.labelled(args.data, args.size)
-    args.all_labels |= common.resumes_search_with(args, "validation_data")
+    train, validation, classes = scripts.labelled(args, args.size)
+    args.all_labels |= scripts.resumes_search_with(args, "validation_data")
     if not args.all_labels:
-        train = common.few(train, args.per_class)
+        x, y = train
+        few = np.concatenate(
+            [np.flatnonzero(y == label)[: args.per_class] for label in range(classes)]
+        )
+        train = x[few], y[few]
 
     def build(lambda_l1: float) -> kc.models.Recognizer:
         stage = kc.models.Stage(
@@ -43,14 +47,14 @@ def main(args: argparse.Namespace) -> None:
         epochs=args.epochs,
         validation_data=validation if args.all_labels else None,
     )
-    common.report_search(tuner, "lambda_l1", "λ_L1", "Validation accuracy", args.output)
+    scripts.report_search(tuner, "lambda_l1", "λ_L1", "Validation accuracy", args.output)
 
 
 if __name__ == "__main__":
-    parser = common.search_parser(__doc__, epochs=10, data="crops of three textures")
+    parser = scripts.search_parser(__doc__, epochs=10, data="crops of three textures")
     parser.add_argument(
         "--all-labels",
         action="store_true",
         help="train on every label, and score the best epoch's own classifier",
     )
-    common.run(main, parser)
+    scripts.run(main, parser)

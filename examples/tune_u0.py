@@ -7,13 +7,14 @@ that is fitted to them from a few labels.
 import argparse
 from collections.abc import Callable, Sequence
 
-import common
 import keras
 import numpy as np
 
 import keras_contrast as kc
+from keras_contrast import scripts
 
 U0 = [1, 2, 4, 8, 16]
+Labelled = tuple[np.ndarray, np.ndarray]
 Problem = tuple[np.ndarray, Callable[[float], keras.Model]]
 
 
@@ -30,7 +31,7 @@ def problem(args: argparse.Namespace, images: Sequence[np.ndarray], side: int = 
 
 
 def few_label_score(
-    few: common.Labelled, held_out: common.Labelled, classes: int
+    few: Labelled, held_out: Labelled, classes: int
 ) -> Callable[[kc.models.ContrastiveNoise], float]:
     def score(model: kc.models.ContrastiveNoise) -> float:
         features = [model.as_layer(strides=2), kc.layers.PyramidAvgPool((3, 1))]
@@ -42,19 +43,23 @@ def few_label_score(
 
 
 def main(args: argparse.Namespace) -> None:
-    args.error_rate |= common.resumes_search_with(args, "validation_split")
+    args.error_rate |= scripts.resumes_search_with(args, "validation_split")
     if not args.error_rate:
         try:
-            train, held_out, classes = common.labelled(args.data, args.size)
+            train, held_out, classes = scripts.labelled(args, args.size)
         except ValueError as error:
             print(f"Scoring by the error rate, for want of labels: {error}")
             args.error_rate = True
     if args.error_rate:
-        patches, build = problem(args, common.photographs(args.data))
+        patches, build = problem(args, scripts.photographs(args))
         score, options = None, {"validation_split": 0.2}
     else:
-        patches, build = problem(args, train[0], side=8)
-        score, options = few_label_score(common.few(train, args.per_class), held_out, classes), {}
+        x, y = train
+        patches, build = problem(args, x, side=8)
+        few = np.concatenate(
+            [np.flatnonzero(y == label)[: args.per_class] for label in range(classes)]
+        )
+        score, options = few_label_score((x[few], y[few]), held_out, classes), {}
 
     tuner = kc.tuning.search(
         kc.tuning.ContrastiveNoiseHyperModel(build, U0, score=score),
@@ -68,15 +73,15 @@ def main(args: argparse.Namespace) -> None:
         **options,
     )
     measure = "Validation error" if args.error_rate else "Validation accuracy"
-    common.report_search(tuner, "u0", "u0", measure, args.output)
+    scripts.report_search(tuner, "u0", "u0", measure, args.output)
 
 
 if __name__ == "__main__":
-    parser = common.search_parser(__doc__, epochs=15, data="crops of three textures")
-    parser.add_argument("--patches", type=common.positive, default=60_000)
+    parser = scripts.search_parser(__doc__, epochs=15, data="crops of three textures")
+    parser.add_argument("--patches", type=scripts.positive, default=60_000)
     parser.add_argument(
         "--error-rate",
         action="store_true",
         help="score by the errors in telling patches from noise, which needs no labels",
     )
-    common.run(main, parser)
+    scripts.run(main, parser)

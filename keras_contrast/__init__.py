@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from keras_contrast import analysis, data, layers, models, optimizers, plots, solvers, training
 
 if TYPE_CHECKING:
-    from keras_contrast import estimators, tuning
+    from keras_contrast import estimators, scripts, tuning
 
 __version__ = "0.1.0"
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "models",
     "optimizers",
     "plots",
+    "scripts",
     "solvers",
     "training",
     "tuning",
@@ -25,7 +26,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These import scikit-learn and keras-tuner, which most programs never need.
-    if name in ("estimators", "tuning"):
+    # Most programs never need these, two of which import scikit-learn and keras-tuner.
+    if name in ("estimators", "scripts", "tuning"):
         return importlib.import_module(f"keras_contrast.{name}")
     raise AttributeError(f"module 'keras_contrast' has no attribute {name!r}")

@@ -15,19 +15,18 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.fixture
 def example(monkeypatch, tmp_path):
-    """Runs an example in this process, which spares importing TensorFlow, and gives its folder."""
+    """Runs a copy of an example, alone in its folder, and gives the folder of its results.
+
+    It runs in this process, which spares importing TensorFlow.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def run(command, *more, alone=False):
+    def run(command, *more):
         name, *arguments = command.split()
-        script = EXAMPLES / f"{name}.py"
+        script = shutil.copy(EXAMPLES / f"{name}.py", tmp_path)
         with monkeypatch.context() as patch:
-            if alone:
-                script = shutil.copy(script, tmp_path)
-                for neighbour in EXAMPLES.glob("*.py"):
-                    patch.setitem(sys.modules, neighbour.stem, None)
-            else:
-                patch.syspath_prepend(EXAMPLES)
+            for neighbour in [*EXAMPLES.glob("*.py"), *(ROOT / "benchmarks").glob("*.py")]:
+                patch.setitem(sys.modules, neighbour.stem, None)
             patch.setattr(sys, "argv", [str(script), *arguments, *map(str, more)])
             runpy.run_path(str(script), run_name="__main__")
         return tmp_path / "outputs" / name

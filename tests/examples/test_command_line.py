@@ -1,7 +1,15 @@
 import pytest
-from support import example_marks
+from support import ROOT, example_marks
 
 pytestmark = example_marks
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
+def test_every_script_starts_when_copied_alone(example, name, capsys):
+    with pytest.raises(SystemExit) as stop:
+        example(f"{name} --help")
+    assert stop.value.code == 0
+    assert "--data" in capsys.readouterr().out
 
 
 @pytest.mark.eager
@@ -26,6 +34,9 @@ def test_earlier_results_are_kept(example, pictures):
         ("cifar10 --recipe best --row 2", "--row does not apply"),
         ("cifar10 --row 3 --patches 8", "--patches does not apply"),
         ("cifar10 --row 3 --lambda-l1 1", "--lambda-l1 does not apply"),
+        ("cifar10 --classifier ridge", "--classifier ridge does not apply"),
+        ("caltech101 --table 3 --row 3", "has 2 rows"),
+        ("caltech101 --width 8", "--width does not apply"),
         ("caltech101 --row 6 --chroma-offset 3", "--chroma-offset does not apply"),
         ("caltech101 --row 6 --epochs 2", "--epochs does not apply"),
         ("caltech101 --recipe best --epochs 2", "--epochs does not apply"),

@@ -18,7 +18,7 @@ def test_a_few_labels_give_a_model_for_raw_images_that_exports(example, stripes,
         unsorted := tmp_path / "unsorted.npz", x_train=data.sample_textures(20, per_class=2)[0]
     )
     command = "few_labels --labels 3 --resolution 24 --method kmeans --patches 1000 --data"
-    folder = example(command, stripes, "--unlabelled", unsorted, alone=True)
+    folder = example(command, stripes, "--unlabelled", unsorted)
     printed = capsys.readouterr().out
     assert "from 46 images" in printed
     learned, pixels = map(float, re.findall(r"([\d.]+)% with 3 labels", printed))

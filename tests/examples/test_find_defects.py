@@ -14,7 +14,7 @@ def table(folder):
 
 
 def test_the_damaged_textures_come_first(example):
-    folder = example("find_defects --steps 400", alone=True)
+    folder = example("find_defects --steps 400")
     rows = table(folder)
     assert sum("good" in row["file"] for row in rows[:8]) <= 1
     assert (folder / "heat_maps.png").exists()

@@ -1,4 +1,5 @@
 import importlib
+import inspect
 import json
 
 import keras
@@ -6,11 +7,13 @@ import numpy as np
 import pytest
 from support import ROOT, array, example_marks
 
-from keras_contrast import data, layers, training
+from keras_contrast import data, layers, scripts, training
+from keras_contrast._fingerprint import describe
 from keras_contrast.training._notation import parse_protocol
 
 pytestmark = example_marks
 ROWS = [(table, row) for table, count in ((1, 11), (2, 11), (3, 2)) for row in range(1, count + 1)]
+IMAGES = np.random.default_rng(0).random((2, 32, 32, 3), "float32"), np.arange(2)
 ENCODERS = {"lista": layers.LISTAEncoder, "tanh": layers.TanhEncoder}
 POOLS = {"max": layers.MaxPool, "average": layers.AvgPool, "pyramid": layers.PyramidAvgPool}
 
@@ -18,6 +21,7 @@ POOLS = {"max": layers.MaxPool, "average": layers.AvgPool, "pyramid": layers.Pyr
 @pytest.fixture
 def script(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module
 
 
@@ -25,31 +29,58 @@ def script(monkeypatch):
 def untrained(script):
     """The network of a row as it is before training, with the row and its budget."""
     tables = script("paper_tables")
-    images = np.random.default_rng(0).random((2, 32, 32, 3), "float32"), np.arange(2)
-    split = script("splits").Split(images, images, 2)
+    split = script("splits").Split(IMAGES, IMAGES, 2)
 
-    def create(table, number):
+    def create(table, number, **changes):
         row = tables.find_row(table, number)
-        budget = tables.budget(table, row)
+        budget = tables.budget(table, row, **changes)
         return tables.network(table, row, split, budget, 0, 0.4), row, budget
 
     return create
 
 
-@pytest.mark.parametrize(("table", "number"), ROWS)
-def test_every_row_gets_its_network_and_protocol(table, number, untrained, script, monkeypatch):
-    model, row, budget = untrained(table, number)
+@pytest.mark.parametrize(
+    ("table", "number", "changes"),
+    [
+        *((*row, {}) for row in ROWS),
+        (1, 6, {"classifier": "logistic"}),
+        (1, 3, {"epochs": 3, "patches": 9, "dropout": 0.2}),
+        (2, 11, {"epochs": 3, "patches": 9, "dropout": 0.0, "chroma_offset": 3.0}),
+    ],
+    ids=str,
+)
+def test_the_examples_and_the_benchmark_train_a_row_alike(
+    table, number, changes, untrained, script, monkeypatch
+):
+    model, row, budget = untrained(table, number, **changes)
     for stage in model.stages:
         assert type(stage.encoder) is ENCODERS[row.encoder]
         assert (stage.normalization is not None) == row.normalize
         assert stage.lambda_l1 == 0.4 * ("L1" in row.protocol)
     assert type(model.stages[-1].pooling) is POOLS[row.pooling]
 
-    def check(model, x, y, protocol, pretraining, **_):
-        return len(parse_protocol(protocol, len(model.stages))) == len(pretraining)
+    signature, calls = inspect.signature(training.fit_protocol), []
 
-    monkeypatch.setattr(training, "fit_protocol", check)
-    assert script("paper_tables").train(model, row, (None, None), budget)
+    def record(*args, **kwargs):
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        stages = parse_protocol(given["protocol"], len(given["model"].stages))
+        assert len(stages) == len(given["pretraining"])
+        calls.append(describe({**given, "checkpoint_dir": None}))
+
+    monkeypatch.setattr(training, "fit_protocol", record)
+    script("paper_tables").train(model, row, IMAGES, budget)
+
+    name, flags = ("cifar10", []) if table == 2 else ("caltech101", ["--table", str(table)])
+    flags += [f"--{key.replace('_', '-')}={value}" for key, value in changes.items()]
+    loaded = script(name)
+    parser = scripts.recognition_parser(None, name)
+    parser.add_argument("--table", type=int)
+    own_row = (loaded.ROWS if table == 2 else loaded.TABLES[table])[number - 1]
+    loaded.train_row(own_row, IMAGES, 2, parser.parse_args([*flags, "--output", "unused"]))
+    assert own_row == row
+    assert calls[0] == calls[1]
 
 
 @pytest.mark.parametrize(

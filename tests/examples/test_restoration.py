@@ -39,8 +39,8 @@ def test_own_files_are_restored_beside_their_originals(example, tmp_path):
 
 
 def test_training_on_a_folder(example, pictures, histories):
-    folder = example("train_denoiser --steps 40 --noise 0.1 0.1 --data", pictures, alone=True)
+    folder = example("train_denoiser --steps 40 --noise 0.1 0.1 --data", pictures)
     assert histories[0]["psnr"][-1] > histories[0]["psnr"][0] + 1
     assert keras.saving.load_model(folder / "denoiser.keras").noise_range == (0.1, 0.1)
     with pytest.raises(SystemExit, match="earlier model"):
-        example("train_denoiser", alone=True)
+        example("train_denoiser")

@@ -43,9 +43,9 @@ def test_u0_is_scored_by_the_error_rate_without_labels(example, tmp_path, capsys
     assert percentages(capsys)[4] < 45
 
 
-def test_l1_alone_saves_a_classifier_of_raw_images(example, stripes, capsys):
+def test_l1_saves_a_classifier_of_raw_images(example, stripes, capsys):
     command = "tune_l1 --patches 512 --epochs 1 --trials 2 --per-class 5 --size 20 --data"
-    folder = example(command, stripes, "--resize", "pad", "--value-range", 0, 255, alone=True)
+    folder = example(command, stripes, "--resize", "pad", "--value-range", 0, 255)
     assert list(percentages(capsys)) == [0.25, 4]
     assert accuracy_on(folder, stripes, 20) > 0.85
 
