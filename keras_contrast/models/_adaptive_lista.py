@@ -1,11 +1,14 @@
 """The network inside `Denoiser`."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_contrast import _backend
 from keras_contrast._ops.shrinkage import magnitude, soft_threshold
 from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
 from keras_contrast._types import Shape, Tensor
@@ -39,6 +42,44 @@ def _shrink(values: Tensor, thresholds: Tensor) -> Any:
     return codes, gradient
 
 
+class _Step(NamedTuple):
+    """The weights of one step, or of all in a stack. The first has no coupling and no gain."""
+
+    synthesis: Tensor
+    analysis: Tensor
+    threshold: Tensor
+    coupling: Tensor
+    gain: Tensor
+
+
+def _reconstruct(images: Tensor, steps: _Step, stride: int, rolled: bool) -> Tensor:
+    """A `rolled` loop compiles sooner, but has no gradient."""
+    grid = FlatGrid(images, steps.synthesis.shape[2], stride)
+    x = grid.flatten(images)
+
+    def advance(codes: Tensor, step: _Step) -> Tensor:
+        residual = x - FlatConvolution(step.synthesis, grid).synthesize(codes)
+        descent = FlatConvolution(step.analysis, grid).analyze(residual)
+        relief = 1 / (1 + magnitude(product(step.coupling, magnitude(codes))))
+        return _shrink(step.gain * codes + descent, step.threshold * relief)
+
+    def advance_to(index: Tensor, codes: Tensor) -> Tensor:
+        return advance(codes, _Step(*(stack[index] for stack in steps)))
+
+    first, *rest = map(_Step._make, zip(*map(ops.unstack, steps), strict=True))
+    codes = soft_threshold(FlatConvolution(first.analysis, grid).analyze(x), first.threshold)
+    if rolled:
+        codes = ops.fori_loop(1, len(rest) + 1, advance_to, codes)
+    else:
+        codes = functools.reduce(advance, rest, codes)
+    return grid.unflatten(FlatConvolution(first.synthesis, grid).synthesize(codes))
+
+
+@functools.cache
+def _compiled(stride: int) -> Callable[[Tensor, _Step], Tensor]:
+    return _backend.compiled(lambda images, steps: _reconstruct(images, steps, stride, rolled=True))
+
+
 class AdaptiveLISTA(UnrolledLISTA):
     """From grey images with noise of unit deviation to their reconstructions.
 
@@ -62,7 +103,7 @@ class AdaptiveLISTA(UnrolledLISTA):
             data_format="channels_last",
             **kwargs,
         )
-        self._side, self._stride = side, stride
+        self._stride = stride
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
@@ -73,19 +114,18 @@ class AdaptiveLISTA(UnrolledLISTA):
         self._momenta = add_constant_weight(self, "momenta", 0.0, shape)
 
     def reconstruct(self, images: Tensor) -> Tensor:
-        grid = FlatGrid(images, self._side, self._stride)
-        x = grid.flatten(images)
-        (decoder, analysis, step), *stages = self._stages()
-        first, *thresholds = ops.unstack((self.thresholds * self.step_sizes[:, None])[..., None])
-        couplings = ops.unstack(_PACE * self._couplings)
-        gains = ops.unstack(1 + _PACE * self._momenta[..., None])
+        return _reconstruct(images, self._all_steps(), self._stride, rolled=False)
 
-        codes = soft_threshold(FlatConvolution(step * analysis, grid).analyze(x), first)
-        for (synthesis, analysis, step), threshold, coupling, gain in zip(
-            stages, thresholds, couplings, gains, strict=True
-        ):
-            residual = x - FlatConvolution(synthesis, grid).synthesize(codes)
-            descent = FlatConvolution(step * analysis, grid).analyze(residual)
-            relief = 1 / (1 + magnitude(product(coupling, magnitude(codes))))
-            codes = _shrink(gain * codes + descent, threshold * relief)
-        return grid.unflatten(FlatConvolution(decoder, grid).synthesize(codes))
+    def reconstruct_compiled(self, images: Tensor) -> Tensor:
+        """Quicker on large images, but compiled for each shape, and without a gradient."""
+        return _compiled(self._stride)(images, self._all_steps())
+
+    def _all_steps(self) -> _Step:
+        synthesis, analysis, sizes = map(ops.stack, zip(*self._stages(), strict=True))
+        return _Step(
+            synthesis,
+            analysis * ops.reshape(sizes, (-1, 1, 1, 1, 1)),
+            (self.thresholds * sizes[:, None])[..., None],
+            ops.pad(_PACE * self._couplings, [(1, 0), (0, 0), (0, 0)]),
+            ops.pad(1 + _PACE * self._momenta[..., None], [(1, 0), (0, 0), (0, 0)]),
+        )

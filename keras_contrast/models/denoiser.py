@@ -22,6 +22,8 @@ _ERROR_GROWTH = 1.2
 # The step of the finite difference in Stein's estimate, as a share of σ.
 _PROBE = 0.02
 _SAMPLES_TO_INSPECT = 512
+# A smaller plane is done before it could be compiled.
+_PIXELS_TO_COMPILE = 2**17
 
 
 class _PSNR(keras.metrics.Mean):
@@ -130,15 +132,18 @@ class Denoiser(SelfSupervisedModel):
         arguments = (plane[None, :, :, None], sigma, 1.0)
         with _backend.without_gradients():
             tensors = [ops.convert_to_tensor(a, self.variable_dtype) for a in arguments]
-            return _batches.to_numpy(self._denoise_planes(*tensors))[0, :, :, 0]
+            clean = self._denoise_planes(*tensors, compiled=plane.size >= _PIXELS_TO_COMPILE)
+            return _batches.to_numpy(clean)[0, :, :, 0]
 
-    def _denoise_planes(self, planes: Tensor, sigma: Tensor, contrast: Tensor) -> Tensor:
+    def _denoise_planes(
+        self, planes: Tensor, sigma: Tensor, contrast: Tensor, *, compiled: bool = False
+    ) -> Tensor:
         """`contrast` is the deviation of the whole image, which in [0, 1] seldom exceeds ⅓."""
         # Noise too faint to have been trained on gets a share of the correction for the faintest.
         level = ops.maximum(ops.maximum(sigma, 3 * contrast * self.noise_range[0]), 1e-18)
         detail = (planes - local_blur(planes, *_BLUR)) / level
-        correction = self._network.reconstruct(detail) - detail
-        return planes + correction * (sigma * (sigma / level))
+        reconstruct = self._network.reconstruct_compiled if compiled else self._network.reconstruct
+        return planes + (reconstruct(detail) - detail) * (sigma * (sigma / level))
 
     def _to_last(self, images: Tensor) -> Tensor:
         if len(images.shape) != 4:

@@ -59,6 +59,13 @@ def test_colour_beats_separate_channels(model):
     assert psnr(model.denoise(noisy, 0.1, views=1), COLOUR) > psnr(apart, COLOUR) + 0.8
 
 
+@pytest.mark.compiled
+def test_large_images_are_compiled_to_the_same_result(model, monkeypatch):
+    plain = model.denoise(NOISY, 0.1, views=1)
+    monkeypatch.setattr("keras_contrast.models.denoiser._PIXELS_TO_COMPILE", NOISY.size)
+    assert_allclose(model.denoise(NOISY, 0.1, views=1), plain, atol=1e-5)
+
+
 @one_backend
 def test_tiles_leave_no_seams(model, monkeypatch):
     noisy = np.tile(NOISY[:23], 3)[:, :-5]
