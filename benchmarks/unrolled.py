@@ -20,6 +20,8 @@ FORMS = {
     "dense": {"atoms": 128, "side": 9, "crop": 9, "batch": 128, "updates": 600, "rate": 3e-3},
     "convolutional": {"atoms": 16, "side": 7, "crop": 20, "batch": 4, "updates": 400, "rate": 4e-3},
 }
+# Most of the sixth photograph is sky, so a few dozen crops would hold only a handful of edges.
+HELD_OUT = {"dense": 1024, "convolutional": 256}
 
 
 def problem(form: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -35,8 +37,12 @@ def problem(form: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     arrays = (
         dictionary.reshape(atoms, side, side, 1),
         kc.data.extract_patches(seen, crop, batch * updates, seed=1),
-        kc.data.extract_patches([unseen], crop, batch * 8, seed=2),
+        kc.data.extract_patches([unseen], crop, HELD_OUT[form], seed=2),
     )
+    if form == "convolutional":
+        # Steps that are fitted to the edges of five photographs overshoot on other edges.
+        for turns in (1, 2, 3):
+            arrays[1][turns::4] = np.rot90(arrays[1][turns::4], turns, (1, 2)).copy()
     return tuple(a.reshape(len(a), -1) if form == "dense" else a for a in arrays)
 
 
