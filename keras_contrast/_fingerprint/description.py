@@ -1,13 +1,6 @@
-"""The one guard against resuming a run in a directory that holds another.
+"""Describing models, data and settings as JSON."""
 
-A run stores `describe` of its settings, and hands both descriptions to `refuse_changed` when it
-finds the directory again.
-"""
-
-import argparse
-import contextlib
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
@@ -18,25 +11,24 @@ import os
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import keras
 import numpy as np
 
 from keras_contrast import _batches
+from keras_contrast._fingerprint.comparison import AT_DEFAULT
+from keras_contrast._fingerprint.functions import is_from_a_library, is_namespace, surroundings
 from keras_contrast._types import Config
 
 Weights = Literal["none", "adapted", "all"]
 
 _VALUES_PER_PIECE = 2**20
 _LONGEST_LIST = 64
-_MOST_DIFFERENCES = 5
 # These tell where an object lives or what has been done with it, and not what it is.
 _INCIDENTAL = {"name", "module", "registered_name", "shared_object_id"}
 _INCIDENTAL |= {"build_config", "compile_config", "build_input_shape"}
-# Lists the arguments that have their defaults, which a record of an earlier release may lack.
-_AT_DEFAULT = "at_default"
 _LAYER_REFERENCES = ("keras_history", "input_layers", "output_layers")
 _STEERING_CALLBACKS = (
     keras.callbacks.EarlyStopping,
@@ -59,39 +51,6 @@ def describe(value: Any, weights: Weights = "adapted") -> Any:
 def steering(callbacks: Any) -> list[keras.callbacks.Callback]:
     """Those of Keras's callbacks that change a run's result. Others may come and go."""
     return [each for each in keras.tree.flatten(callbacks) if isinstance(each, _STEERING_CALLBACKS)]
-
-
-def refuse_changed(
-    saved: Config, current: Config, argument: str, directory: str | os.PathLike[str]
-) -> None:
-    """Raise if two descriptions differ. `argument` is the one that named `directory`."""
-    differences = list(_differences(saved, current, ""))
-    if not differences:
-        return
-    if (more := len(differences) - _MOST_DIFFERENCES) > 0:
-        differences[_MOST_DIFFERENCES:] = [f"{more} more"]
-    raise ValueError(
-        f"`{argument}` holds a run that differs in {', '.join(differences)}. Choose another "
-        f"directory, or start this one afresh. Received: {argument}={os.fspath(directory)!r}"
-    )
-
-
-def _differences(old: Any, new: Any, path: str) -> Iterator[str]:
-    if old == new:
-        return
-    if isinstance(old, dict) and isinstance(new, dict):
-        if old.get("class") != new.get("class"):
-            yield from _differences(old.get("class"), new.get("class"), path)
-            return
-        unused = {*new.get(_AT_DEFAULT, ())} - {*old} | {*old.get(_AT_DEFAULT, ())} - {*new}
-        for key in (key for key in {**old, **new} if key not in {*unused, _AT_DEFAULT}):
-            yield from _differences(old.get(key), new.get(key), f"{path}.{key}" if path else key)
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from _differences(*pair, f"{path}[{index}]")
-    else:
-        change = f"{old!r}, now {new!r}"
-        yield f"{path} (was {change})" if len(change) < 60 else path
 
 
 def digest(description: Any) -> str:
@@ -117,14 +76,6 @@ def _in_any_order(rows: Any) -> int:
     return sum(int(digest(describe(row))[:12], 16) for row in rows)
 
 
-def _is_from_a_library(definition: Any) -> bool:
-    """Whether a module, class or function is installed code, which its name identifies."""
-    module = definition.__name__ if inspect.ismodule(definition) else definition.__module__ or ""
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    is_known = module.partition(".")[0] in {"keras_contrast", *sys.stdlib_module_names}
-    return is_known or "site-packages" in file or "dist-packages" in file
-
-
 def constructor_arguments(value: Any) -> Config:
     """Those that `value` keeps as attributes of the same name."""
     names, kept = inspect.signature(type(value).__init__).parameters, getattr(value, "__dict__", {})
@@ -133,7 +84,7 @@ def constructor_arguments(value: Any) -> Config:
 
 def _noting_defaults(kind: Any, arguments: Config) -> Config:
     """`arguments` of a library's class, and the names of those that have their defaults."""
-    if not (inspect.isclass(kind) and _is_from_a_library(kind)):
+    if not (inspect.isclass(kind) and is_from_a_library(kind)):
         return arguments
     defaults = {
         name: parameter.default
@@ -142,54 +93,13 @@ def _noting_defaults(kind: Any, arguments: Config) -> Config:
         for name, parameter in inspect.signature(vars(base)["__init__"]).parameters.items()
     } | getattr(kind, "_field_defaults", {})
     names = [name for name, value in arguments.items() if _is_default(value, defaults.get(name))]
-    return {**arguments, _AT_DEFAULT: names} if names else arguments
+    return {**arguments, AT_DEFAULT: names} if names else arguments
 
 
 def _is_default(value: Any, default: Any) -> bool:
     if isinstance(value, dict):  # A config holds "glorot_uniform" as a GlorotUniform.
         return str(value.get("class", "")).lower() == str(default).replace("_", "")
     return isinstance(default, str | int | float | tuple) and describe(value) == describe(default)
-
-
-def _uses(code: types.CodeType) -> Iterator[tuple[str, str | None, bool]]:
-    """Each use of an outside variable: its name, the attribute taken, and whether it is changed."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for index, step in enumerate(steps):
-        if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
-            yield step.argval, None, True
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            first, *second = steps[index + 1 : index + 3]
-            attribute = first.argval if first.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
-            sets_item = any(each.opname == "STORE_SUBSCR" for each in second)
-            yield step.argval, attribute, sets_item or attribute in ("append", "extend")
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _uses(constant)
-
-
-def _surroundings(function: types.FunctionType) -> Config:
-    variables = dict(function.__globals__)
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            variables[name] = cell.cell_contents
-    read, uses = {}, list(_uses(function.__code__))
-    # What a function writes to is its log or its counter, and no input.
-    written = {name for name, _, is_changed in uses if is_changed}
-    for name, attribute, _ in uses:
-        if name not in variables or name in written:
-            continue
-        if attribute and _is_namespace(variables[name]):
-            read[f"{name}.{attribute}"] = getattr(variables[name], attribute, None)
-        elif not inspect.ismodule(variables[name]):
-            read[name] = variables[name]
-    return read
-
-
-def _is_namespace(value: Any) -> bool:
-    """Whether it holds the user's settings or functions, of which only those in use matter."""
-    if inspect.ismodule(value) or inspect.isclass(value):
-        return not _is_from_a_library(value)
-    return isinstance(value, argparse.Namespace | types.SimpleNamespace)
 
 
 def _without_names(config: Any, positions: Mapping[str, int], is_reference: bool = False) -> Any:
@@ -274,11 +184,11 @@ class _Describer:
         if inspect.ismethod(function):
             return self.describe([function.__func__, function.__self__])
         function = inspect.unwrap(function)
-        if not inspect.isfunction(function) or _is_from_a_library(function):
+        if not inspect.isfunction(function) or is_from_a_library(function):
             return getattr(function, "__name__", type(function).__name__)
         defaults = [function.__defaults__, function.__kwdefaults__]
         return self.describe(
-            {"code": function.__code__, "defaults": defaults, "reads": _surroundings(function)}
+            {"code": function.__code__, "defaults": defaults, "reads": surroundings(function)}
         )
 
     def _contents(self, value: Any) -> Config:
@@ -302,7 +212,7 @@ class _Describer:
             return _py_dataset(value)
         if hasattr(value, "element_spec"):
             return _pipeline(value)
-        if _is_namespace(value) or not _is_from_a_library(type(value)):
+        if is_namespace(value) or not is_from_a_library(type(value)):
             call = type(value).__call__ if callable(value) else None
             return {**getattr(value, "__dict__", {}), "__call__": call}
         return {"name": getattr(value, "__name__", None), **constructor_arguments(value)}
@@ -324,8 +234,8 @@ class _Describer:
         functions, own_layers, state = [], [], []
         for part in layer._flatten_layers():
             given = constructor_arguments(part).values()
-            functions += [f for f in given if inspect.isfunction(f) and not _is_from_a_library(f)]
-            if not _is_from_a_library(type(part)):
+            functions += [f for f in given if inspect.isfunction(f) and not is_from_a_library(f)]
+            if not is_from_a_library(type(part)):
                 inner = part._flatten_layers(include_self=False, recursive=False)
                 own_layers.append([type(part).call, *map(self._config, inner)])
             if self._weights == "adapted" and hasattr(part, "adapt"):
