@@ -13,8 +13,9 @@ from keras_contrast.layers import Whitening
 from keras_contrast.models._noise_contrast import NoiseContrastModel
 from keras_contrast.models._patch_layers import sliding_units
 from keras_contrast.models._references import GaussianReference, MarginalReference
-from keras_contrast.models._scorers import OneLayerScorer, PooledScorer, as_nonlinearity
+from keras_contrast.models._scorers import OneLayerScorer, as_nonlinearity
 from keras_contrast.models._self_supervised import has_labels
+from keras_contrast.models.pooled_scorer import PooledScorer
 
 _ICA_SAMPLES = 50_000
 
