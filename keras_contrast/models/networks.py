@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from keras_contrast import _checks, layers
+from keras_contrast._types import Array
 from keras_contrast.models.recognizer import Recognizer
 from keras_contrast.models.stage import Stage
 
@@ -37,6 +38,7 @@ def _network(
     dropout: float,
     seed: int | None,
 ) -> Recognizer:
+    """The public builders hand over their arguments as `locals()`, and so assign no variable."""
     encoder_class = _ENCODERS[_checks.choice("encoder", encoder, _ENCODERS)]
     _checks.choice("pooling", pooling, ("max", "average", "pyramid"))
     if _checks.integer("stages", stages) > 2:
@@ -73,6 +75,13 @@ def _network(
     return model
 
 
+def _yuv_connections(seed: int | None) -> Array:
+    table = np.zeros((3, 64), bool)
+    order = np.random.RandomState(seed or 0).permutation(64)
+    table[0] = table[1, order[:16]] = table[2, order[16:32]] = True
+    return table
+
+
 def cifar10_network(
     *,
     encoder: str = "lista",
@@ -106,22 +115,11 @@ def cifar10_network(
         >>> tuple(cifar10_network()(np.zeros((1, 32, 32, 3))).shape)
         (1, 10)
     """
-    table = np.zeros((3, 64), bool)
-    order = np.random.RandomState(seed or 0).permutation(64)
-    table[0] = table[1, order[:16]] = table[2, order[16:32]] = True
     return _network(
         "cifar10_network",
         (32, 32, 3),
-        [_Plan(64, 7, table, (4, 2)), _Plan(256, 7, 32, (3, 1), window=3)],
-        encoder=encoder,
-        pooling=pooling,
-        lambda_l1=lambda_l1,
-        num_classes=num_classes,
-        stages=stages,
-        normalize=normalize,
-        preprocessing=preprocessing,
-        dropout=dropout,
-        seed=seed,
+        [_Plan(64, 7, _yuv_connections(seed), (4, 2)), _Plan(256, 7, 32, (3, 1), window=3)],
+        **locals(),
     )
 
 
@@ -147,15 +145,7 @@ def caltech101_network(
         "caltech101_network",
         (143, 143, 1),
         [_Plan(64, 9, None, (10, 5)), _Plan(256, 9, 16, (6, 4), pyramid=_CALTECH_PYRAMID)],
-        encoder=encoder,
-        pooling=pooling,
-        lambda_l1=lambda_l1,
-        num_classes=num_classes,
-        stages=stages,
-        normalize=normalize,
-        preprocessing=preprocessing,
-        dropout=dropout,
-        seed=seed,
+        **locals(),
     )
 
 
@@ -180,13 +170,5 @@ def inversion_network(
         "inversion_network",
         (143, 143, 1),
         [_Plan(64, 9, None, (5, 2)), _Plan(128, 9, 32, (4, 2))],
-        encoder=encoder,
-        pooling=pooling,
-        lambda_l1=lambda_l1,
-        num_classes=num_classes,
-        stages=stages,
-        normalize=normalize,
-        preprocessing=preprocessing,
-        dropout=dropout,
-        seed=seed,
+        **locals(),
     )
