@@ -1,5 +1,6 @@
 """Labelled images, and the splits and scores that go by class."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike
 from keras_contrast import _checks
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import seeded
+
+UNLABELLED = -1
 
 
 class LabelledImages(NamedTuple):
@@ -57,6 +60,8 @@ def split_per_class(labels: ArrayLike, per_class: int, *, seed: int = 0) -> tupl
 def mean_per_class_accuracy(labels: ArrayLike, predictions: ArrayLike) -> float:
     """Averages the accuracies of the classes in `labels`, so that large ones count no more.
 
+    It is scikit-learn's `balanced_accuracy_score`, for labels and predictions in Keras's forms.
+
     Args:
         labels: Class ids, `(n,)` or `(n, 1)`, or one-hot rows.
         predictions: Class ids, `(n,)` or `(n, 1)`, or logits, `(n, classes)`.
@@ -68,6 +73,8 @@ def mean_per_class_accuracy(labels: ArrayLike, predictions: ArrayLike) -> float:
         >>> mean_per_class_accuracy([0, 0, 0, 1], [0, 0, 0, 0])
         0.5
     """
+    from sklearn.metrics import balanced_accuracy_score
+
     labels, predictions = flat_labels(labels, "labels"), np.asarray(predictions)
     if predictions.shape[:1] != labels.shape:
         raise ValueError(
@@ -76,18 +83,25 @@ def mean_per_class_accuracy(labels: ArrayLike, predictions: ArrayLike) -> float:
         )
     if predictions.ndim == 2 and predictions.shape[1] > 1:
         predictions = predictions.argmax(axis=1)
-    correct = flat_labels(predictions, "predictions") == labels
-    classes = np.unique(labels, return_inverse=True)[1]
-    return float(np.mean(np.bincount(classes, correct) / np.bincount(classes)))
+    predictions = flat_labels(predictions, "predictions")
+    with warnings.catch_warnings():
+        # It remarks on few or many classes, and on predictions of a class that `labels` lacks.
+        warnings.simplefilter("ignore", UserWarning)
+        return float(balanced_accuracy_score(labels, predictions))
 
 
-def flat_labels(labels: ArrayLike, name: str) -> Array:
-    """One integer or string a sample, from a vector, a column or one-hot rows."""
+def flat_labels(labels: ArrayLike, name: str, soft: bool = False) -> Array:
+    """One integer or string a sample, from a vector, a column or one-hot rows.
+
+    With `soft`, a row may hold any scores, and one of zeros is `UNLABELLED`.
+    """
     labels = np.asarray(labels)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
+    elif labels.ndim == 2 and (
+        soft or (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
+    ):
+        labels = np.where(labels.any(1), labels.argmax(1), UNLABELLED)
     if labels.ndim != 1 or labels.size == 0:
         raise ValueError(
             f"`{name}` must be a vector or a column of classes, or one-hot rows. "

@@ -13,6 +13,7 @@ import numpy as np
 from keras_contrast import _batches, _checks
 from keras_contrast._fingerprint import describe
 from keras_contrast._types import Array, Shape
+from keras_contrast.data._labels import UNLABELLED, flat_labels
 from keras_contrast.models._labels import check_labels
 
 
@@ -129,7 +130,10 @@ def _class_ids(y: Array | None, num_classes: int) -> Array:
     if y is None:
         raise ValueError("Labels are missing: pass `y`, or a stream of (images, labels) batches.")
     check_labels(y, num_classes)
-    return (y.argmax(1) if y.shape[1:] == (num_classes,) else y.ravel()).astype("int32")
+    ids = flat_labels(y, "y", soft=True) if len(y) else np.zeros(0)
+    if (ids == UNLABELLED).any():
+        raise ValueError("Each one-hot row of `y` must name a class. Received: a row of zeros")
+    return ids.astype("int32")
 
 
 class LabelledData:

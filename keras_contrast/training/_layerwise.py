@@ -12,6 +12,7 @@ import numpy as np
 from keras_contrast import _checks, layers
 from keras_contrast._fingerprint import describe
 from keras_contrast._types import Array, Config
+from keras_contrast.data._labels import UNLABELLED
 from keras_contrast.layers._encoder import Encoder
 from keras_contrast.models import ContrastiveNoise
 from keras_contrast.training._adapting import adapt, is_adaptable
@@ -25,7 +26,7 @@ from keras_contrast.training._clustering import (
 from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._inputs import LayerInputs
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
-from keras_contrast.training._pool import UNLABELLED, ImagePool, is_files
+from keras_contrast.training._pool import ImagePool, is_files
 from keras_contrast.training._pretraining import Pretraining, SparseLearner, channel_axis
 from keras_contrast.training._structure import Chain, Place, expected_shape, opened, parts, places
 

@@ -13,12 +13,12 @@ import numpy as np
 from keras_contrast import _batches, _checks
 from keras_contrast._fingerprint import describe
 from keras_contrast._types import Array, Shape
+from keras_contrast.data._labels import UNLABELLED, flat_labels
 from keras_contrast.data._listing import Listing
 from keras_contrast.data._pixels import with_channels
 from keras_contrast.data._sources import open_source
 from keras_contrast.training._feeds import common_shape, contents, in_batches, is_one_shot
 
-UNLABELLED = -1
 _MOST_IMAGES, _FEWEST_IMAGES = 4000, 100
 # These bound the pixel values that are held, that a pass reads, and that a batch has.
 _HELD_VALUES, _READ_VALUES, _BATCH_VALUES = 2**26, 2**29, 2**15
@@ -36,11 +36,10 @@ def _checked_labels(y: Any, count: int) -> Array:
     y = _batches.to_numpy(y)
     if len(y) != count:
         raise _checks.invalid("len(y)", len(y), f"that of `x`, {count}")
-    if y.ndim == 2 and y.shape[1] > 1:
-        return np.where(y.any(1), y.argmax(1), UNLABELLED)
-    if y.size != count or y.dtype.kind not in "biuf" or ((y < UNLABELLED) | (y % 1 != 0)).any():
+    ids = flat_labels(y, "y", soft=True) if count else np.zeros(0, int)
+    if ids.dtype.kind != "i" or (ids < UNLABELLED).any():
         raise _checks.invalid("y", y[:5], "class numbers from 0, or −1 for an unlabelled image")
-    return y.ravel().astype(int)
+    return ids
 
 
 def _stream_pairs(stream: Any, with_labels: bool) -> Iterator[tuple[Array, int]]:

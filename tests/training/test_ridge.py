@@ -166,6 +166,12 @@ def test_one_unit_stands_for_two_classes():
     assert ((array(heads[0](x))[:, 0] > 0) == (Y == 1)).mean() > 0.9
 
 
+def test_a_one_hot_row_without_a_class_is_refused():
+    y = np.eye(3)[Y] * (np.arange(len(Y)) > 0)[:, None]
+    with pytest.raises(ValueError, match="a row of zeros"):
+        fit_ridge_classifier(network(), X, y, verbose=0)
+
+
 def test_a_model_that_ends_otherwise_is_refused():
     model = keras.Sequential([keras.layers.Dense(3), keras.layers.Flatten()])
     with pytest.raises(ValueError, match="must end in a Dense"):
