@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 from keras import ops
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
+from keras_contrast import _internals
 from keras_contrast._types import Tensor
 
 NAME: str = keras.backend.backend()
@@ -33,9 +33,7 @@ def on_cpu() -> bool:
 def under_xla() -> bool:
     """Whether the operations being recorded will be compiled by XLA."""
     if NAME == "tensorflow":
-        return not tf.executing_eagerly() and (
-            tf.__internal__.get_enclosing_xla_context() is not None
-        )
+        return not tf.executing_eagerly() and _internals.tf_traces_for_xla()
     return NAME == "jax"
 
 
@@ -48,9 +46,7 @@ def materialize(x: Tensor) -> Tensor:
         return x
     if NAME == "jax":
         return jax.lax.optimization_barrier(x)
-    from tensorflow.compiler.tf2xla.python import xla
-
-    return tf.ensure_shape(xla.optimization_barrier(x)[0], x.shape)
+    return tf.ensure_shape(_internals.tf_optimization_barrier(x), x.shape)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,9 +67,7 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 def carries_gradient(x: Tensor) -> bool:
     """Whether a gradient may be taken through `x`, which NumPy would then cut."""
     if NAME == "tensorflow":
-        from tensorflow.python.eager import record
-
-        return bool(record.should_record_backprop([x]))
+        return _internals.tf_tape_watches(x)
     if NAME == "jax":
         return isinstance(x, jax.core.Tracer)
     return bool(x.requires_grad and torch.is_grad_enabled())
@@ -88,7 +82,7 @@ def should_add_xla(model: keras.Model) -> bool:
     """Whether to compile where Keras would not: on TensorFlow with one CPU device."""
     if NAME != "tensorflow" or model.distribute_strategy.num_replicas_in_sync > 1:
         return False
-    return on_cpu() and all(layer.supports_jit for layer in model._flatten_layers())
+    return on_cpu() and all(layer.supports_jit for layer in _internals.parts(model))
 
 
 def variable_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]:
@@ -116,11 +110,6 @@ def is_set(flag: keras.Variable) -> bool | None:
         return None
     with outside_trace():
         return bool(flag.numpy())
-
-
-def infers_shapes() -> bool:
-    """Whether Keras is calling layers only to build them or to learn their output's shape."""
-    return bool(in_symbolic_scope())
 
 
 def without_autotuning(batches: keras.utils.PyDataset) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_contrast import _checks
+from keras_contrast import _checks, _internals
 from keras_contrast._batches import to_numpy
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Tensor
@@ -89,7 +89,7 @@ class Rprop(keras.optimizers.Optimizer):
     def update_step(
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
     ) -> None:
-        index = self._get_variable_index(variable)
+        index = _internals.variable_index(self, variable)
         last_sign, last_step = (ops.convert_to_tensor(v[index]) for v in (self._signs, self._steps))
         sign = ops.sign(ops.cast(ops.convert_to_tensor(gradient, sparse=False), variable.dtype))
         agreement = sign * last_sign

@@ -17,7 +17,7 @@ from typing import Any, Literal
 import keras
 import numpy as np
 
-from keras_contrast import _batches
+from keras_contrast import _batches, _internals
 from keras_contrast._fingerprint.comparison import AT_DEFAULT
 from keras_contrast._fingerprint.functions import is_from_a_library, is_namespace, surroundings
 from keras_contrast._types import Config
@@ -232,11 +232,11 @@ class _Describer:
     def _layer(self, layer: keras.layers.Layer) -> Config:
         """The config, and what a config leaves out."""
         functions, own_layers, state = [], [], []
-        for part in layer._flatten_layers():
+        for part in _internals.parts(layer):
             given = constructor_arguments(part).values()
             functions += [f for f in given if inspect.isfunction(f) and not is_from_a_library(f)]
             if not is_from_a_library(type(part)):
-                inner = part._flatten_layers(include_self=False, recursive=False)
+                inner = _internals.children(part)
                 own_layers.append([type(part).call, *map(self._config, inner)])
             if self._weights == "adapted" and hasattr(part, "adapt"):
                 state += part.non_trainable_weights
@@ -257,15 +257,13 @@ def _py_dataset(dataset: keras.utils.PyDataset) -> Config:
 
 
 def _pipeline(dataset: Any, is_listed: bool = False) -> Config:
-    """A `tf.data.Dataset`'s steps with their tensors and functions; it has no public account."""
-    wrapper = getattr(dataset, "_map_func", None) or getattr(dataset, "_predicate", None)
-    function = getattr(wrapper, "_func", None)
+    """A `tf.data.Dataset`'s steps with their tensors and functions."""
+    function, held, inputs = _internals.dataset_step(dataset)
     # `image_dataset_from_directory` lists its files and labels in a new order at every call.
     is_listed |= str(getattr(function, "__module__", "")).endswith("image_dataset_utils")
     tensors = {
-        name.lstrip("_"): [part for part in keras.tree.flatten(parts) if _is_data(part)]
-        for name, parts in vars(dataset).items()
-        if name in ("_tensors", "_batch_size", "_count", "_filenames", "_start", "_stop")
+        name: [part for part in keras.tree.flatten(parts) if _is_data(part)]
+        for name, parts in held.items()
     }
     if is_listed and "tensors" in tensors:
         tensors["tensors"] = [_in_any_order(part.numpy()) for part in tensors["tensors"]]
@@ -274,7 +272,7 @@ def _pipeline(dataset: Any, is_listed: bool = False) -> Config:
         "elements": str(dataset.element_spec),
         **tensors,
         "function": function,
-        "inputs": [_pipeline(source, is_listed) for source in dataset._inputs()],
+        "inputs": [_pipeline(source, is_listed) for source in inputs],
     }
 
 

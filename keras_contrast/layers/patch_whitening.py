@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks
+from keras_contrast import _backend, _batches, _checks, _internals
 from keras_contrast._moments import mean_and_covariance
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
@@ -169,7 +169,9 @@ class PatchWhitening(ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
-        if not (self._known_adapted or _backend.infers_shapes() or _backend.is_set(self._adapted)):
+        if not (
+            self._known_adapted or _internals.infers_shapes() or _backend.is_set(self._adapted)
+        ):
             warnings.warn(
                 f"{self.name} was never adapted, so it does not whiten. Call `adapt(x)` on it, or "
                 "`training.pretrain` on its model.",

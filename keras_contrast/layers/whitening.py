@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks
+from keras_contrast import _backend, _batches, _checks, _internals
 from keras_contrast._moments import mean_and_covariance
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
@@ -174,7 +174,9 @@ class Whitening(keras.layers.Layer):
             raise _checks.invalid(
                 "inputs.shape[1:]", tuple(inputs.shape[1:]), str(self.sample_shape)
             )
-        if not (self._known_adapted or _backend.infers_shapes() or _backend.is_set(self._adapted)):
+        if not (
+            self._known_adapted or _internals.infers_shapes() or _backend.is_set(self._adapted)
+        ):
             warnings.warn(
                 f"{self.name} was never adapted, so it does not whiten. Call `adapt(x)` first.",
                 stacklevel=2,

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_contrast import _backend, _batches
+from keras_contrast import _backend, _batches, _internals
 from keras_contrast._types import Array, Config, Shape
 from keras_contrast.models._monitoring import FiniteLoss, with_directions
 
@@ -18,7 +18,7 @@ def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Confi
     return {**named.pop("kwargs", {}), **named}
 
 
-class CompiledModel(keras.Model):
+class CompiledModel(_internals.ChoosesXla):
     """A model that checks its data, and for which `jit_compile="auto"` means XLA on a CPU too."""
 
     def _compile_arguments(self, arguments: Config) -> Config:
@@ -42,8 +42,8 @@ class CompiledModel(keras.Model):
         """The input's shape with its sides left open, if the model takes images of any size."""
         return None
 
-    def _resolve_auto_jit_compile(self) -> bool:
-        return _backend.should_add_xla(self) or super()._resolve_auto_jit_compile()
+    def _wants_xla(self) -> bool:
+        return _backend.should_add_xla(self)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         arguments = named_arguments(super().compile, args, kwargs)

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import losses, metrics
 
+from keras_contrast import _internals
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Tensor
 
@@ -73,9 +74,7 @@ class ProbabilityMetric(metrics.Metric):
     def __init__(self, metric: metrics.Metric, activation: str) -> None:
         super().__init__(name=metric.name)
         self.metric, self.activation = metric, activation
-        if hasattr(metric, "_direction"):
-            # What Keras's callbacks read.
-            self._direction = metric._direction
+        _internals.copy_direction(metric, self)
 
     def update_state(self, y: Tensor, logits: Tensor, sample_weight: Tensor = None) -> None:
         probabilities = keras.activations.get(self.activation)(logits)

@@ -5,7 +5,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _batches, _checks, _internals
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
@@ -327,7 +327,7 @@ class ContrastiveNoise(NoiseContrastModel):
             layer = pending.pop(0)
             if len(getattr(getattr(layer, "kernel", None), "shape", ())) == 2:
                 return _batches.to_numpy(ops.convert_to_tensor(layer.kernel))
-            pending[:0] = layer._flatten_layers(include_self=False, recursive=False)
+            pending[:0] = _internals.children(layer)
         raise ValueError("`scorer` has no dense layer whose weights could be shown.")
 
     def _in_raw_space(self, dewhiten: bool) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_contrast import _checks
+from keras_contrast import _checks, _internals
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers._weights import fan_in_multiplier
@@ -142,7 +142,7 @@ class Recognizer(CompiledModel):
 
     def _data_formats(self) -> list[str]:
         """Those of the image layers, in the order in which they were added."""
-        layers = (layer for step in self.steps()[:-4] for layer in step._flatten_layers())
+        layers = (layer for step in self.steps()[:-4] for layer in _internals.parts(step))
         return [layer.data_format for layer in layers if hasattr(layer, "data_format")]
 
     def get_config(self) -> Config:

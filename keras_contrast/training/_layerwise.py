@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_contrast import _checks, layers
 from keras_contrast._fingerprint import describe
+from keras_contrast._internals import parts
 from keras_contrast._types import Array, Config
 from keras_contrast.data._labels import UNLABELLED
 from keras_contrast.layers._encoder import Encoder
@@ -28,7 +29,7 @@ from keras_contrast.training._inputs import LayerInputs
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._pool import ImagePool, is_files
 from keras_contrast.training._pretraining import Pretraining, SparseLearner, channel_axis
-from keras_contrast.training._structure import Chain, Place, expected_shape, opened, parts, places
+from keras_contrast.training._structure import Chain, Place, expected_shape, opened, places
 
 _METHODS = ("psd", "dpsd", "contrastive", "kmeans", "random")
 _PATCHES_PER_UNIT, _FEWEST_PATCHES = 40, 40_000

@@ -8,6 +8,7 @@ import numpy as np
 from keras.layers import Layer
 
 from keras_contrast import _batches, _checks
+from keras_contrast._internals import parts
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.models._bases import CompiledModel
@@ -35,11 +36,6 @@ class Chain(CompiledModel):
         if self.penalty is not None:
             self.add_loss(self.penalty(self.steps[-1].kernel))
         return inputs
-
-
-def parts(layer: Layer) -> list[Layer]:
-    """`layer` and every layer inside it."""
-    return list(layer._flatten_layers())
 
 
 def inference(steps: Sequence[Layer], shape: Shape) -> Callable[[Array], Array]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_contrast._internals import parts
 from keras_contrast._types import Config
 from keras_contrast.models import Recognizer
 from keras_contrast.models._labels import label_crossentropy
@@ -17,7 +18,7 @@ from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import LabelledData
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._ridge import solve_classifier
-from keras_contrast.training._structure import Chain, Place, inference, output_shape, parts
+from keras_contrast.training._structure import Chain, Place, inference, output_shape
 
 
 class Supervision(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 import keras_tuner
 import numpy as np
-from keras_tuner.src.engine.objective import create_objective
 
 from keras_contrast import _batches
 from keras_contrast._types import Config
+from keras_contrast.tuning._internals import create_objective
 
 # That format hashed the numbers in a model's config. Arguments added since must not count.
 _ARGUMENTS = """

@@ -5,12 +5,12 @@ from typing import Any
 import keras
 import keras_tuner
 import numpy as np
-from keras_tuner.src.engine.tuner_utils import SaveBestEpoch
 
 from keras_contrast import _batches, _checks
 from keras_contrast._types import Array, Config
 from keras_contrast.models._bases import named_arguments
 from keras_contrast.models._labels import label_crossentropy
+from keras_contrast.tuning._internals import SaveBestEpoch
 
 Range = Sequence[float]
 Score = Callable[[Any], float]

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_contrast import _checks
+from keras_contrast import _checks, _internals
 from keras_contrast._fingerprint import (
     constructor_arguments,
     describe,
@@ -42,8 +42,7 @@ def write(path: Path, record: Any) -> None:
 
 
 def _candidate(model: keras.Model) -> Config:
-    # Unlike `get_compile_config`, the arguments themselves show the code of a loss function.
-    compiled = model._compile_config.config if model.compiled else {}
+    compiled = _internals.compile_arguments(model)
     return describe(
         {"model": model, "compile": {k: v for k, v in compiled.items() if k not in _ABOUT_SPEED}}
     )

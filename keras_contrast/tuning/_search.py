@@ -11,13 +11,13 @@ from typing import Any
 import keras
 import keras_tuner
 import numpy as np
-from keras_tuner.src.engine.objective import create_objective
 
 from keras_contrast import _checks
 from keras_contrast._types import Array
 from keras_contrast.models._monitoring import DIRECTIONS
 from keras_contrast.tuning import _coverage, _records, _tuners
 from keras_contrast.tuning._hypermodels import RangeHyperModel
+from keras_contrast.tuning._internals import create_objective
 
 _TUNERS: dict[str, type[_tuners.Tuner]] = {
     "random": _tuners.RandomSearch,

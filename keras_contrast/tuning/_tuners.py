@@ -9,10 +9,9 @@ from typing import Any
 
 import keras
 import keras_tuner
-from keras_tuner.src.engine import metrics_tracking, tuner_utils
 
 from keras_contrast._types import Config
-from keras_contrast.tuning import _coverage, _records
+from keras_contrast.tuning import _coverage, _internals, _records
 
 # keras-tuner takes a seed of 0 for none.
 _SEED_FOR_ZERO = 1_000_003
@@ -36,11 +35,7 @@ class _Oracle(keras_tuner.Oracle):
         self._retry_queue: list[str] = sorted({*self._retry_queue, *failed}, reverse=True)
         self.end_order: list[str] = [key for key in self.end_order if key not in self._retry_queue]
         for trial in map(self.get_trial, self._retry_queue):
-            trial.metrics, trial.score, trial.message = (
-                metrics_tracking.MetricsTracker(),
-                None,
-                None,
-            )
+            trial.metrics, trial.score, trial.message = _internals.MetricsTracker(), None, None
 
 
 class _GridOracle(_Oracle, keras_tuner.oracles.GridSearchOracle):
@@ -137,8 +132,8 @@ def _check_results(results: Any, objective: keras_tuner.Objective) -> None:
             f"`objective` must be one of the logged {list(results.history)}; a name with `val_` "
             f"needs validation data. Received: objective={objective.name!r}"
         )
-    tuner_utils.validate_trial_results(results, objective, "HyperModel.fit()")
-    score = tuner_utils.convert_to_metrics_dict(results, objective)[objective.name]
+    _internals.validate_trial_results(results, objective, "HyperModel.fit()")
+    score = _internals.convert_to_metrics_dict(results, objective)[objective.name]
     if not math.isfinite(score):
         raise FloatingPointError(f"{objective.name} was {score}.")
 

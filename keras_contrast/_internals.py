@@ -1,0 +1,93 @@
+"""Every use of a private part of Keras or TensorFlow, for which there is no public one.
+
+`tests/test_internals.py` fails when one of them changes, and when another module uses one.
+"""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras.layers import Layer
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+
+from keras_contrast._types import Config, Tensor
+
+_DATASET_TENSORS = ("_tensors", "_batch_size", "_count", "_filenames", "_start", "_stop")
+
+
+def parts(layer: Layer) -> list[Layer]:
+    """`layer` and every layer inside it."""
+    return list(layer._flatten_layers())
+
+
+def children(layer: Layer) -> list[Layer]:
+    """The layers directly inside `layer`. Only a model lists them in public."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def infers_shapes() -> bool:
+    """Whether Keras is calling layers only to build them or to learn their output's shape."""
+    return bool(in_symbolic_scope())
+
+
+def compile_arguments(model: keras.Model) -> Config:
+    """Unlike `get_compile_config`, the arguments themselves show the code of a loss function."""
+    return dict(model._compile_config.config) if model.compiled else {}
+
+
+def variable_index(optimizer: keras.optimizers.Optimizer, variable: Any) -> int:
+    """The place of `variable`, or of a replica's copy of it, among those given to `build`."""
+    return int(optimizer._get_variable_index(variable))
+
+
+def copy_direction(source: keras.Metric, target: keras.Metric) -> None:
+    """Tell Keras's callbacks that `target` improves the way that `source` does."""
+    if hasattr(source, "_direction"):
+        target._direction = source._direction
+
+
+class ChoosesXla(keras.Model):
+    """A model with a say in what `jit_compile="auto"` means, before `compile` and in it."""
+
+    def _wants_xla(self) -> bool:
+        raise NotImplementedError
+
+    def _resolve_auto_jit_compile(self) -> bool:
+        return self._wants_xla() or super()._resolve_auto_jit_compile()
+
+
+def tf_traces_for_xla() -> bool:
+    import tensorflow as tf
+
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def tf_optimization_barrier(x: Tensor) -> Tensor:
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla.optimization_barrier(x)[0]
+
+
+def tf_tape_watches(x: Tensor) -> bool:
+    from tensorflow.python.eager import record
+
+    return bool(record.should_record_backprop([x]))
+
+
+class DatasetStep(NamedTuple):
+    """The last step of a `tf.data.Dataset`.
+
+    Attributes:
+        function: What it maps or filters with, if anything.
+        tensors: Its data, sizes and file names.
+        inputs: The data sets that it reads.
+    """
+
+    function: Any
+    tensors: Config
+    inputs: list[Any]
+
+
+def dataset_step(dataset: Any) -> DatasetStep:
+    wrapper = getattr(dataset, "_map_func", None) or getattr(dataset, "_predicate", None)
+    tensors = {k.lstrip("_"): part for k, part in vars(dataset).items() if k in _DATASET_TENSORS}
+    return DatasetStep(getattr(wrapper, "_func", None), tensors, list(dataset._inputs()))
