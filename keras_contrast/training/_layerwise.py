@@ -29,7 +29,7 @@ from keras_contrast.training._inputs import LayerInputs
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._pool import ImagePool, is_files
 from keras_contrast.training._pretraining import Pretraining, SparseLearner, channel_axis
-from keras_contrast.training._structure import Chain, Place, expected_shape, opened, places
+from keras_contrast.training._structure import Place, expected_shape, opened, places, sequential
 
 _METHODS = ("psd", "dpsd", "contrastive", "kmeans", "random")
 _PATCHES_PER_UNIT, _FEWEST_PATCHES = 40, 40_000
@@ -274,7 +274,7 @@ def pretrain(
     if y is not None and method != "dpsd":
         raise _checks.invalid("method", method, "'dpsd' to use the labels in `y`")
     graph = opened(model, pool.shape)
-    learners, whole = _learners(graph), Chain([model], pool.shape)
+    learners, whole = _learners(graph), sequential([model], pool.shape)
     if is_files(x):
         _warn_of_rescaling(graph)
 

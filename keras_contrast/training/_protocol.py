@@ -19,7 +19,7 @@ from keras_contrast.training._notation import StageProtocol, parse_protocol
 from keras_contrast.training._pool import ImagePool
 from keras_contrast.training._pretraining import Pretraining, in_first_format
 from keras_contrast.training._ridge import checked_ridges
-from keras_contrast.training._structure import Chain, Place
+from keras_contrast.training._structure import Place, sequential
 from keras_contrast.training._supervised import Supervision, Supervisor
 
 # A solved classifier is sure of its own training images, which would leave no gradient.
@@ -216,7 +216,7 @@ def fit_protocol(
 
     checkpoints, steps = Checkpoints(checkpoint_dir, description), model.steps()
     # Random filters that stay frozen must be the same ones after a restart.
-    if not checkpoints.restore("start", whole := Chain(steps, data.shape)):
+    if not checkpoints.restore("start", whole := sequential(steps, data.shape)):
         checkpoints.save("start", whole, {})
 
     for index, (stage, plan) in enumerate(zip(model.stages, plans, strict=True)):

@@ -1,5 +1,6 @@
 """What lies below each layer of a model."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,42 +8,38 @@ import keras
 import numpy as np
 from keras.layers import Layer
 
-from keras_contrast import _batches, _checks
-from keras_contrast._internals import parts
+from keras_contrast import _backend, _batches, _checks
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast.models import Recognizer, Stage
-from keras_contrast.models._bases import CompiledModel
 from keras_contrast.models.stage import build_in_turn
 
 
-class Chain(CompiledModel):
-    """Some of a model's layers in turn, optionally with a penalty on the last one's kernel."""
+@contextlib.contextmanager
+def _uniquely_named(steps: Sequence[Layer]) -> Iterator[None]:
+    """`Sequential` refuses two layers of one name, as a loaded stage and a new one may have."""
+    names = [step.name for step in steps]
+    for index, step in enumerate(steps):
+        step.name = f"{step.name}_at_{index}" if names.count(step.name) > 1 else step.name
+    try:
+        yield
+    finally:
+        for step, name in zip(steps, names, strict=True):
+            step.name = name
 
-    def __init__(self, steps: Sequence[Layer], shape: Shape, penalty: Any = None) -> None:
-        # Keras scales the loss only for a model whose own policy is that of float16.
-        halved = any(part.compute_dtype == "float16" for step in steps for part in parts(step))
-        super().__init__(
-            name="recognizer", autocast=False, dtype="mixed_float16" if halved else "float32"
-        )
-        self.steps, self.penalty = list(steps), penalty
-        self.build((None, *shape))
 
-    def build(self, input_shape: Shape) -> None:
-        build_in_turn(self.steps, input_shape, "float32")
-
-    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        for step in self.steps:
-            inputs = step(inputs, training=training)
-        if self.penalty is not None:
-            self.add_loss(self.penalty(self.steps[-1].kernel))
-        return inputs
+def sequential(steps: Sequence[Layer], shape: Shape) -> keras.Sequential:
+    """Some of a model's layers in turn, under XLA wherever the package's own models are."""
+    with _uniquely_named(steps):
+        model = keras.Sequential([keras.Input(shape, dtype="float32"), *steps], name="recognizer")
+    model.jit_compile = _backend.should_add_xla(model) or model.jit_compile
+    return model
 
 
 def inference(steps: Sequence[Layer], shape: Shape) -> Callable[[Array], Array]:
     """A function that runs `steps` on a batch of images of `shape`."""
     if not steps:
         return lambda images: np.asarray(images, "float32")
-    chain = Chain(steps, shape)
+    chain = sequential(steps, shape)
     # Compiling for every size of image would take longer than it saves.
     run = (lambda x: chain(x, training=False)) if None in shape else chain.predict_on_batch
     return lambda images: _batches.to_numpy(run(np.asarray(images, "float32"))).astype(

@@ -10,15 +10,15 @@ import keras
 import numpy as np
 
 from keras_contrast._internals import parts
-from keras_contrast._types import Config
+from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.models import Recognizer
 from keras_contrast.models._labels import label_crossentropy
-from keras_contrast.models._monitoring import with_directions
+from keras_contrast.models._monitoring import FiniteLoss, with_directions
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import LabelledData
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._ridge import solve_classifier
-from keras_contrast.training._structure import Chain, Place, inference, output_shape
+from keras_contrast.training._structure import Place, inference, output_shape, sequential
 
 
 class Supervision(NamedTuple):
@@ -29,6 +29,22 @@ class Supervision(NamedTuple):
     classifier_l1: float
     classifier_l2: float
     label_smoothing: float
+
+
+class _Penalty(keras.layers.Layer):
+    """Penalises the classifier's kernel for one phase; a regularizer would stay in the model."""
+
+    def __init__(self, classifier: keras.layers.Dense, settings: Supervision) -> None:
+        super().__init__(autocast=False, dtype="float32")
+        regularizer = keras.regularizers.L1L2(settings.classifier_l1, settings.classifier_l2)
+        self._value = lambda: regularizer(classifier.kernel)
+
+    def call(self, logits: Tensor) -> Tensor:
+        self.add_loss(self._value())
+        return logits
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
 
 def _forwarded(event: str) -> Any:
@@ -85,7 +101,7 @@ class Supervisor:
     def solve(self, phase: str, ridges: list[float], scale: float = 1.0) -> float:
         """Solve for the classifier, and return the best of `ridges`."""
         steps = self.model.steps()
-        whole = Chain(steps, self.data.shape)
+        whole = sequential(steps, self.data.shape)
         if not self.checkpoints.restore(phase, whole):
             announce("Solving for the classifier", self.verbose)
             with self.checkpoints.scratch() as scratch:
@@ -112,8 +128,8 @@ class Supervisor:
         bottom = steps[: steps.index(stages[0]) + fixed] if fixed else []
         with _frozen(idle), self.checkpoints.scratch() as scratch:
             shape = output_shape(bottom, data.shape)[1:]
-            penalty = keras.regularizers.L1L2(settings.classifier_l1, settings.classifier_l2)
-            top = Chain(steps[len(bottom) :], shape, None if model.classifier in idle else penalty)
+            penalty = [] if model.classifier in idle else [_Penalty(model.classifier, settings)]
+            top = sequential([*steps[len(bottom) :], *penalty], shape)
             _compile(top, settings, -(-len(data) // settings.batch_size) if fixed else data.steps)
             epochs = remaining_epochs("supervised", top, settings.epochs, self.checkpoints)
             if not epochs:
@@ -131,14 +147,14 @@ class Supervisor:
                 data.feed,
                 epochs,
                 self.checkpoints,
-                [_Forwarder(callbacks, model)] if callbacks else [],
+                [FiniteLoss(), *([_Forwarder(callbacks, model)] if callbacks else [])],
                 validation=validation and validation.feed,
                 watchers=callbacks,
                 verbose=self.verbose,
             )
 
 
-def _compile(model: Chain, settings: Supervision, batches: int) -> None:
+def _compile(model: keras.Model, settings: Supervision, batches: int) -> None:
     optimizer = cosine_adam(
         settings.learning_rate,
         settings.epochs * batches,
@@ -146,4 +162,9 @@ def _compile(model: Chain, settings: Supervision, batches: int) -> None:
     )
     optimizer.exclude_from_weight_decay([w for w in model.weights if len(w.shape) < 2])
     loss = functools.partial(label_crossentropy, smoothing=settings.label_smoothing)
-    model.compile(optimizer, loss, metrics=["accuracy"])
+    # Keras would go by the policy of the model itself, and not by that of its layers.
+    if any(part.compute_dtype == "float16" for layer in model.layers for part in parts(layer)):
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    model.compile(
+        optimizer, loss, metrics=["accuracy"], jit_compile=model.jit_compile, auto_scale_loss=False
+    )

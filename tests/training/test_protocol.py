@@ -226,6 +226,14 @@ def test_float16_layers_get_loss_scaling(monkeypatch):
 
 
 @pytest.mark.one_backend
+def test_stages_may_share_a_name():
+    stages = [models.Stage(layers.TanhEncoder(2, 3), layers.AvgPool(2), name="a") for _ in "12"]
+    model = models.Recognizer(stages, 3)
+    assert fit_protocol(model, X, Y, "R+R+", **QUICK)["supervised"]["loss"]
+    assert [stage.name for stage in model.stages] == ["a", "a"]
+
+
+@pytest.mark.one_backend
 def test_a_frozen_stage_is_never_changed():
     model = network()
     model.stages[0].trainable, before = False, kernels(model)[0]
