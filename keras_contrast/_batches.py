@@ -1,5 +1,6 @@
 """Reading arrays and streams of batches alike."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,6 +33,20 @@ def unpack(batch: Any) -> Batch:
     )
 
 
+def iterable(data: Any) -> Any:
+    """`data` for one loop. Older `PyDataset`s lack `__iter__`, so a loop would never end."""
+    if not isinstance(data, keras.utils.PyDataset) or isinstance(data, Iterable):
+        return data
+    count = None
+    with contextlib.suppress(NotImplementedError):
+        count = data.num_batches
+    return (data[index] for index in itertools.islice(itertools.count(), count))
+
+
+def is_stream(data: Any) -> bool:
+    return isinstance(data, Iterable | keras.utils.PyDataset)
+
+
 def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iterator[Batch]:
     """Cut an array into batches, or read `steps` batches of a `tf.data.Dataset` or iterable."""
     if isinstance(data, list) and data and not is_array(data[0]) and not isinstance(data[0], tuple):
@@ -39,7 +54,7 @@ def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iter
     if is_array(data):
         array = data
         data = (array[start : start + batch_size] for start in range(0, len(array), batch_size))
-    return map(unpack, itertools.islice(data, steps))
+    return map(unpack, itertools.islice(iterable(data), steps))
 
 
 def in_tuples(data: Any) -> Any:
@@ -51,9 +66,9 @@ def in_tuples(data: Any) -> Any:
 
 def first_labels(x: Any, y: Any) -> tuple[Any, Array | None]:
     """`x` to go on with, and `y` as an array, or else the labels of a stream's first batch."""
-    if y is not None or is_array(x) or isinstance(x, Sequence) or not isinstance(x, Iterable):
+    if y is not None or is_array(x) or isinstance(x, Sequence) or not is_stream(x):
         return x, None if y is None else to_numpy(y)
-    first = list(itertools.islice(x, 1))
+    first = list(itertools.islice(iterable(x), 1))
     labels = keras.utils.unpack_x_y_sample_weight(first[0])[1] if first else None
     if isinstance(x, Iterator):
         x = (batch for batch in itertools.chain(first, x))
@@ -74,7 +89,7 @@ def sample(x: Any, y: Any, count: int, most_values: int = 2**22) -> tuple[Any, A
         return x, to_numpy(x)[rows], None if y is None else to_numpy(y)[rows]
     seen: list[Any] = []
     batches: list[Batch] = []
-    for batch in x:
+    for batch in iterable(x):
         seen.append(batch)
         batches.append(unpack(batch))
         count, most_values = count - len(batches[-1][0]), most_values - batches[-1][0].size

@@ -43,7 +43,7 @@ def _checked_labels(y: Any, count: int) -> Array:
 
 
 def _stream_pairs(stream: Any, with_labels: bool) -> Iterator[tuple[Array, int]]:
-    for batch in stream:
+    for batch in _batches.iterable(stream):
         x, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
         if isinstance(x, Mapping | str | os.PathLike):
             raise ValueError(
@@ -128,7 +128,7 @@ class ImagePool:
             return cls(_file_reader(listing, shape), _checked_labels(y, len(listing.labels)), seed)
         if _batches.is_array(x) or isinstance(x, list):
             return cls._in_memory(x, _checked_labels(y, len(x)), seed)
-        if y is not None or not isinstance(x, Iterable) or _is_pair(x):
+        if y is not None or not _batches.is_stream(x) or _is_pair(x):
             raise ValueError(
                 "`x` must be an array, a list of images, a folder, or a data set with y=None. "
                 f"Received: a {type(x).__name__}"
