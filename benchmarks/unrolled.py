@@ -22,6 +22,21 @@ FORMS = {
 }
 # Most of the sixth photograph is sky, so a few dozen crops would hold only a handful of edges.
 HELD_OUT = {"dense": 1024, "convolutional": 256}
+# Trained together, more convolutional steps overshoot on a few unseen crops.
+JOINT_DEPTH = 5
+
+
+class LateAdam(keras.optimizers.Adam):
+    """Leaves the first `frozen` share of each weight's rows, and so of the steps, as they are."""
+
+    def __init__(self, learning_rate, frozen: float) -> None:
+        super().__init__(learning_rate, beta_2=0.99)
+        self.frozen = frozen
+
+    def update_step(self, gradient, variable, learning_rate):
+        moves = np.ones(variable.shape, "float32")
+        moves[: round(self.frozen * len(moves))] = 0
+        super().update_step(gradient * moves, variable, learning_rate)
 
 
 def problem(form: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -75,10 +90,13 @@ def measure(form: str, depths: list[int]) -> records.Record:
             pairs = zip(learned, layer.get_weights(), strict=True)
             layer.set_weights([np.concatenate([old, new[len(old) :]]) for old, new in pairs])
         model = keras.Sequential([layer])
-        # The steps that are trained already must not be shaken out of what they have learned.
-        peak = settings["rate"] * (min(1, 3 / depth) ** 2 if form == "convolutional" else 1)
+        peak, frozen = settings["rate"], 0.0
+        if form == "convolutional" and depth > JOINT_DEPTH:
+            frozen = 1 - 1 / depth
+        elif form == "convolutional":
+            peak *= min(1, 3 / depth) ** 2
         rate = keras.optimizers.schedules.CosineDecay(peak, settings["updates"])
-        model.compile(keras.optimizers.Adam(rate, beta_2=0.99), objective, jit_compile=False)
+        model.compile(LateAdam(rate, frozen), objective, jit_compile=False)
         model.fit(training, training, batch_size=settings["batch"], verbose=0)
         learned = layer.get_weights()
         excess["trained"].append(score(layer(held_out)) / best - 1)
