@@ -11,7 +11,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
 	MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
 	$(BIN)/pytest -q -n 2 --dist worksteal --durations 10
 
-.PHONY: demo test test-slow test-backends lint docs install-all
+.PHONY: demo test test-slow test-backends test-floors lint docs install-all
 
 demo: .venv/has-package
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,10 @@ test-slow: .venv/has-test
 test-backends: .venv/has-test .venv/has-jax .venv/has-torch
 	KERAS_BACKEND=jax $(PYTEST) -m "not one_backend" --ignore tests/data
 	KERAS_BACKEND=torch $(PYTEST) -m "not one_backend" --ignore tests/data
+
+# The wheel, in an environment of its own with the oldest dependencies that it allows.
+test-floors:
+	PYTHON=$(PYTHON) bash .ci/check-wheel
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
