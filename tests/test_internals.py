@@ -87,6 +87,7 @@ def test_callbacks_read_a_copied_direction():
     model.compute_metrics(None, *[keras.ops.ones((1, 1))] * 2)
     stopping = keras.callbacks.EarlyStopping("area")
     stopping.set_model(model)
+    stopping.on_train_begin()
     for epoch, value in enumerate([0.5, 0.9]):
         stopping.on_epoch_end(epoch, {"area": value})
     assert stopping.best == 0.9
