@@ -8,6 +8,7 @@ no record.
 
 import argparse
 import functools
+import resource
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +34,8 @@ class Task(NamedTuple):
 
     def draws(self, per_class: int, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = []
-        for seed in range(count):
+        takes_all = per_class >= np.bincount(self.y[self.pool]).max()
+        for seed in range(1 if takes_all else count):
             order = np.random.default_rng(seed).permutation(self.pool)
             classes = [order[self.y[order] == label] for label in np.unique(self.y)]
             rest = np.concatenate([rows[per_class:] for rows in classes])
@@ -88,7 +90,7 @@ def learned_features(
     record["pretraining_cpu_seconds"] = round(time.process_time() - start)
     work.mkdir(parents=True, exist_ok=True)
     network.save(work / f"{name}.keras")
-    network.compile(jit_compile=True)
+    network.compile(jit_compile=size == "small")
     start, features = time.process_time(), network.predict(task.x[rows], 8, verbose=0)
     record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
     return features
@@ -103,7 +105,7 @@ def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
 
 def ridge_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray) -> np.ndarray:
     classifier = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Dense(y.max() + 1)])
-    kc.training.fit_ridge_classifier(classifier, x, y, batch_size=len(x), verbose=0)
+    kc.training.fit_ridge_classifier(classifier, x, y, batch_size=min(len(x), 2000), verbose=0)
     kernel, bias = classifier.get_weights()
     return (scored @ kernel + bias).argmax(1)
 
@@ -156,7 +158,7 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
         record["accuracies"][count] = np.round(accuracies, 2).tolist()
         record["cpu_seconds_per_draw"][count] = round((time.process_time() - start) / len(pairs))
         print(f"{name}, {count} labels a class: {np.mean(accuracies):.1f}", flush=True)
-    return record
+    return record | {"peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 1)}
 
 
 def speed(task: Task) -> dict:

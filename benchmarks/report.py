@@ -263,7 +263,7 @@ def _few_labels(task: str, counts: tuple[int, ...]) -> Rows:
 
 
 def few_labels_cifar10() -> Rows:
-    return _few_labels("cifar10", (10, 50, 100, 400))
+    return _few_labels("cifar10", (10, 50, 100, 400, 5000))
 
 
 def few_labels_caltech101() -> Rows:

@@ -32,6 +32,7 @@ IMAGE_LAYERS = {
     "TwoSidedRectifier": lambda **k: layers.TwoSidedRectifier(0.5, **k),
 }
 LAYERS = IMAGE_LAYERS | {
+    "ExemplarSimilarity": lambda **k: layers.ExemplarSimilarity(12, threshold=0.3, **k),
     "InvariantProjection": lambda **k: layers.InvariantProjection(2, **k),
     "PowerNorm": layers.PowerNorm,
     "SymmetricLogistic": lambda **k: layers.SymmetricLogistic(2.0, learn_u0=True, **k),

@@ -3,6 +3,7 @@
 from keras_contrast.layers.abs_rectifier import AbsRectifier
 from keras_contrast.layers.bounded_resizing import BoundedResizing
 from keras_contrast.layers.energy_pooling import EnergyPooling
+from keras_contrast.layers.exemplar_similarity import ExemplarSimilarity
 from keras_contrast.layers.gaussian_pool import GaussianPool
 from keras_contrast.layers.gray_contrast_norm import GrayContrastNorm
 from keras_contrast.layers.invariant_projection import InvariantProjection
@@ -31,6 +32,7 @@ __all__ = [
     "AvgPool",
     "BoundedResizing",
     "EnergyPooling",
+    "ExemplarSimilarity",
     "GaussianPool",
     "GrayContrastNorm",
     "InvariantProjection",

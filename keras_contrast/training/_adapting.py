@@ -14,9 +14,8 @@ def is_adaptable(layer: object) -> bool:
     if isinstance(layer, keras.layers.Normalization):
         # One that was given its mean has no weights.
         return bool(layer.weights)
-    return isinstance(
-        layer, (*_STREAMING, layers.InvariantProjection, keras.layers.BatchNormalization)
-    )
+    others = layers.InvariantProjection, layers.ExemplarSimilarity, keras.layers.BatchNormalization
+    return isinstance(layer, (*_STREAMING, *others))
 
 
 def adapt(layer: keras.layers.Layer, inputs: LayerInputs) -> None:
@@ -24,6 +23,8 @@ def adapt(layer: keras.layers.Layer, inputs: LayerInputs) -> None:
         layer.adapt(x for x, _ in inputs.batches())
     elif isinstance(layer, layers.InvariantProjection):
         layer.adapt(*inputs.pairs())
+    elif isinstance(layer, layers.ExemplarSimilarity):
+        layer.adapt(inputs.windows((1, 1), layer.exemplars, -1)[0][:, 0, 0])
     elif isinstance(layer, keras.layers.BatchNormalization):
         rows = inputs.windows((1, 1), _MOST_POSITIONS, layer.axis)[0][:, 0, 0]
         layer.moving_mean.assign(rows.mean(0, dtype="float64"))

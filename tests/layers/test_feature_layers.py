@@ -118,6 +118,36 @@ def test_invariant_projection_follows_its_formula():
     assert_matches(layer, normal(3, 5), lambda x: x @ np.linalg.inv(np.eye(5) + changes / floor))
 
 
+@pytest.mark.parametrize("exemplars", [30, 40])
+def test_exemplar_similarity_follows_its_formula(exemplars):
+    def unit(x):
+        return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+    samples = np.float64(normal(30, 9)) * np.arange(1, 10) + 3
+    (layer := layers.ExemplarSimilarity(exemplars, components=5, threshold=1.0)).adapt(samples)
+    rows = unit(samples - samples.mean(0))
+    basis = np.linalg.svd(rows)[2][:5].T
+    stored = unit(rows @ basis)
+    cap = np.median(np.sort(stored @ stored.T)[:, -2])
+
+    def formula(x):
+        cosines = unit((x - samples.mean(0)) @ basis) @ stored.T
+        excess = np.minimum(cosines, cap) - np.sqrt(np.mean(cosines**2, 1, keepdims=True))
+        return np.pad(unit(excess.clip(0)), [(0, 0), (0, exemplars - 30)])
+
+    assert_matches(layer, np.float32([*samples[:2], *(5 * normal(2, 9, seed=1))]), formula)
+
+
+@pytest.mark.one_backend
+def test_exemplar_similarity_needs_vectors_that_vary():
+    layer = layers.ExemplarSimilarity(4)
+    with pytest.warns(UserWarning, match="never adapted"):
+        layer(normal(2, 3))
+    for message, rows in (("all alike", np.ones((5, 3))), ("of 3 values", normal(5, 2))):
+        with pytest.raises(ValueError, match=message):
+            layer.adapt(rows)
+
+
 @pytest.mark.parametrize("per_image", [True, False])
 def test_shifts_move_whole_images_in_training_only(per_image):
     x = np.tile(normal(1, 5, 4, 2), (200, 1, 1, 1))

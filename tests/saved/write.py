@@ -104,6 +104,15 @@ def feature_layers():
     return model, IMAGES, np.zeros((4, model.output_shape[1]), "float32")
 
 
+def exemplars():
+    model = keras.Sequential(
+        [keras.Input(SHAPE), keras.layers.Dense(3), kc.layers.ExemplarSimilarity(6, threshold=0.3)]
+    )
+    model.layers[1].adapt(model.layers[0](IMAGES))
+    model.compile("adam", "mse")
+    return model, IMAGES, np.zeros((4, *model.output_shape[1:]), "float32")
+
+
 def denoiser():
     model = kc.models.Denoiser(6, 4, steps=3, noise_range=(0.05, 0.2))
     model.compile("adam")
@@ -112,6 +121,7 @@ def denoiser():
 
 MODELS = {
     "feature_layers": feature_layers,
+    "exemplars": exemplars,
     "layers": layers,
     "contrastive": lambda: contrastive(
         kc.optimizers.Rprop(), nonlinearity="learned", use_bias=True

@@ -8,6 +8,7 @@ from PIL import Image
 from support import array, normal, tensorflow_only
 
 from keras_contrast import data, layers, models
+from keras_contrast.models import features
 from keras_contrast.training import _pool, fit_ridge_classifier, kmeans_filters, pretrain
 
 pytestmark = pytest.mark.eager
@@ -162,15 +163,27 @@ def test_bad_input(change, message):
 @pytest.mark.one_backend
 def test_the_feature_network_classifies_unseen_textures_from_three_labels_each():
     x, y, _ = data.sample_textures(20, per_class=30)
-    features = models.feature_network(channels=1, seed=0)
-    pretrain(features, x, method="kmeans", patches=2000, verbose=0)
-    model = keras.Sequential([features, keras.layers.Dense(3)])
+    network = models.feature_network(channels=1, seed=0)
+    pretrain(network, x, method="kmeans", patches=2000, verbose=0)
+    model = keras.Sequential([network, keras.layers.Dense(3)])
     few = np.concatenate([np.flatnonzero(y == label)[:3] for label in range(3)])
     fit_ridge_classifier(model, x[few], y[few], verbose=0)
     unseen, truth, _ = data.sample_textures(20, per_class=20, split="validation")
     assert (array(model(unseen)).argmax(1) == truth).mean() > 0.55
     for shape in ((3, 200), (70, 65)):
         assert np.isfinite(array(model(normal(1, *shape, 1)))).all()
+
+
+@pytest.mark.one_backend
+@pytest.mark.eager
+def test_the_large_network_ignores_mirroring_and_stores_its_images(monkeypatch):
+    monkeypatch.setitem(features._SIZES, "large", features._Widths(16, 8, 16, 8, 8))
+    x, _, _ = data.sample_textures(20, per_class=10)
+    network = models.feature_network("large", channels=1, seed=0)
+    pretrain(network, x, method="kmeans", patches=500, verbose=0)
+    vectors = array(network(x))
+    np.testing.assert_allclose(array(network(x[:, :, ::-1].copy())), vectors, atol=1e-4)
+    assert np.count_nonzero(vectors[:, -4000:].any(0)) == len(x)
 
 
 @pytest.mark.one_backend
