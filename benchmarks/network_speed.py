@@ -73,7 +73,8 @@ def compare(name: str, rounds: int) -> records.Record:
     models = {"ours": compiled(ours, True), "stock_xla": compiled(stock_twin(name, ours), True)}
     models["ours_default"] = compiled(network(), "auto")
     if keras.backend.backend() == "tensorflow":
-        models["ours_no_xla"] = compiled(network(), False)
+        own = keras.Sequential([keras.Input(SHAPE[name]), *network().steps()])
+        models["sequential"] = compiled(own, "auto")
         models["stock_no_xla"] = compiled(stock_twin(name, ours), False)
     square = ops.ones((2048, 2048))
     steps = {key: functools.partial(model.train_on_batch, x, y) for key, model in models.items()}

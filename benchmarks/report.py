@@ -43,7 +43,7 @@ def networks() -> Rows:
         "Ours, ms",
         "Speed-up",
         "Default `compile()`",
-        "XLA off",
+        "In a `Sequential`",
         "Compiling, s",
     ]
     for backend, label in (("tensorflow", "TensorFlow"), ("jax", "JAX")):
@@ -57,7 +57,7 @@ def networks() -> Rows:
                 stock = min(value for key, value in seconds.items() if key.startswith("stock"))
                 ratios = [
                     f"{stock / seconds[key]:.2f}×" if key in seconds else ""
-                    for key in ("ours", "ours_default", "ours_no_xla")
+                    for key in ("ours", "ours_default", "sequential")
                 ]
                 times = [f"{1000 * value:.0f}" for value in (stock, seconds["ours"])]
                 yield [

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_contrast import _checks
 from keras_contrast._ops.convolution import conv
+from keras_contrast._ops.fusion import fused
 from keras_contrast._ops.paths import CONV_PATHS
 from keras_contrast._ops.products import project
 from keras_contrast._types import Array, Config, Shape, Tensor
@@ -110,12 +111,16 @@ class Encoder(ImageLayer):
         raise NotImplementedError
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self._from_last(self._activate(self._drive(self._to_last(inputs))))
+        return self.call_on_winners(inputs, lambda drive: drive)
 
     def call_on_winners(self, inputs: Tensor, select: Callable[[Tensor], Tensor]) -> Tensor:
         """Like `call`, but activating only what `select` keeps of the drive, such as its maxima."""
-        drive = select(self._from_last(self._drive(self._to_last(inputs))))
-        return self._from_last(self._activate(self._to_last(drive)))
+
+        def encode(x: Tensor) -> Tensor:
+            drive = select(self._from_last(self._drive(self._to_last(x))))
+            return self._from_last(self._activate(self._to_last(drive)))
+
+        return fused(self, encode, inputs, self.compute_output_shape(tuple(inputs.shape)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         if self.kernel_size is None:

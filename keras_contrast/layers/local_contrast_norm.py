@@ -1,6 +1,7 @@
 from typing import Any
 
 from keras_contrast import _checks
+from keras_contrast._ops.fusion import fused
 from keras_contrast._ops.normalization import contrast_normalize
 from keras_contrast._ops.paths import BLUR_PATHS
 from keras_contrast._saving import serializable
@@ -65,6 +66,9 @@ class LocalContrastNorm(ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
+        return fused(self, self._normalize, inputs)
+
+    def _normalize(self, inputs: Tensor) -> Tensor:
         x = self._to_last(inputs)
         y = contrast_normalize(
             x, self.window_size, self.sigma, self.floor, self.across_channels, self.implementation

@@ -1,6 +1,7 @@
 from typing import Any
 
 from keras_contrast import _checks
+from keras_contrast._ops.fusion import fused
 from keras_contrast._ops.paths import POOL_PATHS
 from keras_contrast._ops.pooling import average_pool, max_pool
 from keras_contrast._ops.precision import widen
@@ -29,7 +30,7 @@ class _WindowPool(ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
-        return self._from_last(self._pool(widen(self._to_last(inputs))))
+        return fused(self, lambda x: self._from_last(self._pool(widen(self._to_last(x)))), inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         shape = self._shape_to_last(input_shape)

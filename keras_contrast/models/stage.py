@@ -1,20 +1,34 @@
+import functools
 from collections.abc import Iterable
 from typing import Any
 
 import keras
 
-from keras_contrast import _checks
+from keras_contrast import _checks, layers
+from keras_contrast._ops.fusion import fused
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
 from keras_contrast.layers._encoder import Encoder
 
+# These draw no random numbers and keep no state, so they may run again in the backward pass.
+_REPEATABLE = (
+    AbsRectifier,
+    layers.AvgPool,
+    layers.LinearEncoder,
+    LISTAEncoder,
+    layers.LocalContrastNorm,
+    MaxPool,
+    PyramidAvgPool,
+    layers.TanhEncoder,
+)
 
-def build_in_turn(layers: Iterable[keras.layers.Layer], input_shape: Shape, dtype: str) -> Shape:
+
+def build_in_turn(steps: Iterable[keras.layers.Layer], input_shape: Shape, dtype: str) -> Shape:
     """Build each layer on the output of the one before, and return the last shape."""
     x = keras.KerasTensor((None, *input_shape[1:]), dtype)
-    for layer in layers:
-        x = layer(x)
+    for step in steps:
+        x = step(x)
     return (input_shape[0], *x.shape[1:])
 
 
@@ -113,7 +127,15 @@ class Stage(keras.layers.Layer):
         )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        x, steps, absolute = inputs, self.steps(), type(self.rectifier) is AbsRectifier
+        *steps, penalty = self.steps()
+        features = functools.partial(self._features, training=training)
+        if any(type(step) not in _REPEATABLE or step.activity_regularizer for step in steps):
+            return penalty(features(inputs), training=training)
+        maps = self.encoder.compute_output_shape(tuple(inputs.shape))
+        return penalty(fused(self, features, inputs, maps), training=training)
+
+    def _features(self, x: Tensor, training: bool | None) -> Tensor:
+        steps, absolute = self.steps()[:-1], type(self.rectifier) is AbsRectifier
         if self._pools_drive() and (absolute or self._is_increasing()):
             # The rectified activation is monotone, so it need only see the winners.
             encoder, rectifier, pooling, *steps = steps

@@ -1,0 +1,94 @@
+"""A layer that compiles itself inside a plain step must train like one that does not."""
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import normal, tensorflow_only
+
+from keras_contrast import layers, models
+from keras_contrast._ops import fusion
+
+pytestmark = [tensorflow_only, pytest.mark.compiled]
+X, Y = normal(4, 12, 12, 2), normal(4, 1, seed=1)
+
+
+@pytest.fixture
+def compiled_calls(monkeypatch):
+    """The orders of derivative left to compile, for each function that is compiled."""
+    calls, recomputed = [], fusion._recomputed
+
+    def spy(function, arguments, orders):
+        calls.append(orders)
+        return recomputed(function, arguments, orders)
+
+    monkeypatch.setattr(fusion, "_FEWEST_VALUES", 1)
+    monkeypatch.setattr(fusion, "_recomputed", spy)
+    return calls
+
+
+def network(*steps, kind=keras.Sequential):
+    keras.utils.set_random_seed(0)
+    head = [keras.layers.Flatten(), keras.layers.Dense(1)]
+    return kind([keras.Input(X.shape[1:]), *steps, *head])
+
+
+def assert_trains_alike(create):
+    plain, eager = create(), create()
+    eager.set_weights(plain.get_weights())
+    start, losses = plain.get_weights(), []
+    for model in (plain, eager):
+        model.compile(keras.optimizers.SGD(0.1), "mse", run_eagerly=model is eager)
+        losses.append(model.train_on_batch(X, Y))
+    assert_allclose(*losses, 1e-4)
+    for ours, theirs in zip(plain.get_weights(), eager.get_weights(), strict=True):
+        assert_allclose(ours, theirs, atol=1e-4)
+    assert (plain.get_weights()[0] != start[0]).any()
+
+
+def test_layers_and_stages_train_alike(compiled_calls):
+    def create():
+        stage = models.Stage(layers.LISTAEncoder(3, 3), layers.MaxPool(2), lambda_l1=0.5)
+        return network(layers.TanhEncoder(3, 3), layers.LocalContrastNorm(3), stage)
+
+    assert_trains_alike(create)
+    assert sorted(compiled_calls) == [0, 0, 0, 1, 1, 1]
+
+
+class Penalised(keras.Sequential):
+    """Learns from the gradient for its input, and so needs second derivatives."""
+
+    def train_step(self, data):
+        import tensorflow as tf
+
+        x = tf.convert_to_tensor(data[0])
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                outputs = self(x)
+            loss = tf.reduce_mean(inner.gradient(outputs, x) ** 2)
+        weights = [weight.value for weight in self.trainable_weights]
+        slopes = outer.gradient(loss, weights, unconnected_gradients="zero")
+        self.optimizer.apply(slopes, self.trainable_weights)
+        return {"loss": loss}
+
+
+def test_a_gradient_penalty_trains_alike(compiled_calls):
+    assert_trains_alike(lambda: network(layers.TanhEncoder(3, 3), kind=Penalised))
+    assert compiled_calls
+
+
+def test_a_stage_with_a_random_part_is_not_run_twice(compiled_calls):
+    stage = models.Stage(keras.layers.Conv2D(2, 3), None, normalization=keras.layers.Dropout(0.5))
+    model = network(stage)
+    model.compile("sgd", "mse")
+    assert np.isfinite(model.train_on_batch(X, Y))
+    assert not compiled_calls
+
+
+def test_an_export_holds_no_compiled_function(compiled_calls, tmp_path):
+    model = network(layers.AvgPool(2))
+    model.predict_on_batch(X)
+    assert compiled_calls == [1]
+    model.export(tmp_path / "model", verbose=False)
+    assert compiled_calls == [1]
