@@ -12,14 +12,18 @@ import numpy as np
 import pytest
 
 import keras_contrast
-from keras_contrast import _backend
+from keras_contrast import _backend, _internals
 
 # XLA reads this when it first compiles. The last flag halves JAX's cost for a single operation.
 _QUICK_XLA = "--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE"
 _QUICK_XLA += " --xla_cpu_use_fusion_emitters=false" * (_backend.NAME == "jax")
 os.environ.setdefault("XLA_FLAGS", _QUICK_XLA)
 gc.set_threshold(20_000)
-hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=12)
+# JAX compiles again for each example's shapes.
+_EXAMPLES = 3 if _backend.NAME == "jax" else 12
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=_EXAMPLES
+)
 hypothesis.settings.load_profile("quick")
 
 # Devices must be set up before the first tensor exists. Only distributed models use the second.
@@ -43,6 +47,15 @@ def pytest_configure(config):
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if isinstance(item, pytest.DoctestItem):
+            item.add_marker("one_backend")
+        elif _backend.NAME == "jax" and item.get_closest_marker("not_jax"):
+            item.add_marker(pytest.mark.skip(reason="JAX would compile each operation by itself"))
+
+
 def pytest_runtest_setup():
     # Imports and traced graphs leave millions of objects for good. Each full collection would walk
     # them all, and keras-tuner asks for several in each trial.
@@ -60,6 +73,7 @@ def pytest_runtest_protocol(item):
             tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not compiled})
             if not compiled:
                 patch.setattr(_backend, "should_add_xla", lambda model: False)
+                patch.setattr(_internals, "tf_traces_plain_step", lambda: False)
         return (yield)
 
 

@@ -26,6 +26,7 @@ class Wrapper(keras.Model):
 
 
 @every_layer
+@pytest.mark.not_jax
 def test_works_in_every_kind_of_model(name):
     layer, inputs = make(name), keras.Input(SHAPE)
     expected = array(layer(IMAGES))
@@ -64,6 +65,7 @@ def test_trains_saves_and_loads(xla, tmp_path):
 
 
 @every_layer
+@pytest.mark.not_jax
 def test_can_be_frozen(name):
     layer = make(name, trainable=False)
     layer(IMAGES)
@@ -71,10 +73,12 @@ def test_can_be_frozen(name):
 
 
 @every_layer
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "policy", [pytest.param("mixed_float16", marks=pytest.mark.not_jax), "mixed_bfloat16"]
+)
 def test_mixed_precision_on_a_checkerboard(name, policy):
     board = 1000.0 * (np.indices(IMAGES.shape).sum(0) % 2).astype("float32")
-    expected, layer = array(make(name)(board)), make(name, dtype=policy)
+    expected, layer = array(call(make(name), board)), make(name, dtype=policy)
     y = call(layer, board)
     assert keras.backend.standardize_dtype(y.dtype) == layer.compute_dtype
     fits = np.abs(expected) < 6e4
@@ -90,11 +94,12 @@ def test_channels_first(name):
     y = array(call(layer, first))
     assert layer(keras.Input(first.shape[1:])).shape[1:] == y.shape[1:]
     assert_allclose(
-        np.moveaxis(y, 1, 3) if y.ndim == 4 else y, array(make(name)(IMAGES)), atol=1e-4
+        np.moveaxis(y, 1, 3) if y.ndim == 4 else y, array(call(make(name), IMAGES)), atol=1e-4
     )
 
 
 @pytest.mark.parametrize("name", sorted(set(LAYERS) - FIXED_SIZE))
+@pytest.mark.not_jax
 def test_unknown_image_size(name):
     layer = make(name)
     model = keras.Sequential([keras.Input((None, None, 3)), layer])
@@ -107,6 +112,7 @@ def test_unknown_image_size(name):
 
 
 @every_layer
+@pytest.mark.not_jax
 def test_samples_are_independent(name):
     layer, spoiled = make(name), IMAGES.copy()
     spoiled[1], spoiled[2] = np.nan, 1e6

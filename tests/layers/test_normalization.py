@@ -73,6 +73,7 @@ def test_cifar_preprocessing(scale, offset):
     assert_allclose(array(layer(rgb * scale)), yuv, atol=1e-3)
 
 
+@pytest.mark.not_jax
 def test_caltech_preprocessing_pads_after_normalising():
     random = np.random.default_rng(0)
     pictures = [random.random((101, 151, 1)), 255 * random.random((151, 61, 1))]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import ops
 from numpy.testing import assert_allclose
-from support import array, assert_matches, normal, perturb
+from support import array, assert_matches, call, normal, perturb
 
 from keras_contrast.layers import UnrolledLISTA
 
@@ -54,7 +54,7 @@ def test_from_a_dictionary_it_is_ista(atoms, size, options):
     for _ in range(4):
         u = z + step * (x.reshape(2, -1) - z @ matrix) @ matrix.T
         z = soft(u, step * np.resize(l1, len(matrix)) / 2)
-    codes = array(layer(x))
+    codes = array(call(layer, x))
     assert_allclose(codes, z.reshape(2, *shape), atol=1e-5)
     assert 0 < np.sum(codes == 0) == np.sum(z == 0) < z.size
     assert_allclose(array(layer.decode(codes, size)), (z @ matrix).reshape(x.shape), atol=1e-4)

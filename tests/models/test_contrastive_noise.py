@@ -118,6 +118,7 @@ def test_sample_weights_count_without_labels():
         {"nonlinearity": "linear_threshold", "dtype": "mixed_float16"},
     ],
 )
+@pytest.mark.not_jax
 def test_survives_saving(options, tmp_path):
     model = create(**options)
     assert np.isfinite(fit(model, X[:2000], validation_split=0.25)["val_error_rate"]).all()

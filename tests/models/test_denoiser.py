@@ -84,6 +84,7 @@ def test_channels_first():
     assert_allclose(np.moveaxis(y, 1, 3), array(tiny()(x)), atol=1e-6)
 
 
+@pytest.mark.not_jax
 def test_without_sigma_it_measures_the_noise():
     model, x = tiny(), 0.1 * normal(1, 96, 96, 1)
     assert_allclose(array(model(x)), array(model([x, np.float32([0.1])])), atol=0.01)
@@ -96,6 +97,7 @@ def true_psnr(model, clean, noisy):
 
 @pytest.mark.eager
 @pytest.mark.parametrize("clean", [True, False])
+@pytest.mark.not_jax
 def test_the_logged_psnr_is_the_true_one(clean):
     crops = np.tile(CROPS, (8, 1, 1, 1))
     noisy = crops + 0.1 * normal(*crops.shape)

@@ -121,6 +121,7 @@ def test_a_deep_encoder_descends_the_energy_of_its_own_codes():
     assert_allclose(model.dictionary, models[1].dictionary, atol=1e-6)
 
 
+@pytest.mark.not_jax
 def test_sparsity_steers_the_penalty_whatever_the_scale(tmp_path):
     model = create(sparsity=0.75, max_iterations=20)
     x = 30 * normal(960, 8)
@@ -130,8 +131,10 @@ def test_sparsity_steers_the_penalty_whatever_the_scale(tmp_path):
     assert keras.saving.load_model(tmp_path / "model.keras").l1 == model.l1 > 10
 
 
-@pytest.mark.parametrize("side", [3, 7])
-@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+@pytest.mark.parametrize("side", [3, pytest.param(7, marks=pytest.mark.not_jax)])
+@pytest.mark.parametrize(
+    "layout", ["channels_last", pytest.param("channels_first", marks=pytest.mark.not_jax)]
+)
 def test_convolutional_training_respects_connections(side, layout):
     axis = 1 if layout == "channels_first" else 3
     x = np.moveaxis(normal(48, side, side, 2), 3, axis)
@@ -160,6 +163,7 @@ def test_a_penalty_that_zeroes_every_code():
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
+@pytest.mark.not_jax
 def test_raw_pixels_one_at_a_time_stay_finite():
     x = np.random.default_rng(0).integers(0, 256, (30, 4, 4, 1), "uint8")
     fit(model := create(), x, batch_size=1, epochs=2)

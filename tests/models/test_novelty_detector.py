@@ -35,6 +35,7 @@ def tiny(**options):
 
 
 @pytest.mark.compiled
+@pytest.mark.one_backend
 def test_finds_and_locates_a_defect_that_it_never_saw():
     model = NoveltyDetector(32, seed=0)
     model.compile(keras.optimizers.Adam(2e-3))

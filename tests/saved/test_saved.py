@@ -8,7 +8,7 @@ import pytest
 from catalogue import IMAGES
 from numpy.testing import assert_allclose
 from saved.write import FOLDER, RUNS, state
-from support import BACKEND, array, run_python
+from support import BACKEND, array, call, run_python
 
 import keras_contrast as kc
 
@@ -18,7 +18,7 @@ FILES = sorted(FOLDER.glob("*.keras"))
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_loads_whole_and_trains_on(path):
     model, expected = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
-    outputs = keras.tree.flatten(model(expected["x"]))[0]
+    outputs = keras.tree.flatten(call(model, expected["x"]))[0]
     assert_allclose(array(outputs), expected["outputs"], 1e-4, 1e-4)
     assert_allclose(state(model), expected["state"], 1e-6)
     steps = int(array(model.optimizer.iterations))
