@@ -14,7 +14,7 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
 .PHONY: demo test test-slow test-backends test-floors lint docs install-all
 
 demo: .venv/has-package
-	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/tour.py
 
 test: .venv/has-test
 	$(PYTEST) -m "not slow"
