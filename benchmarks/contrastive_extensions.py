@@ -12,6 +12,7 @@ from contrastive_paper import PATCHES, SIZE, Patches, fit_full_batch, papers_mod
 import keras_contrast as kc
 
 MANY_PATCHES, EPOCHS, BATCH = 800_000, 2, 500
+DEEPEST = {"scorer": {"units": 256, "pools": 256, "hidden": 128}, "rounds": 5, "rate": 0.01}
 
 
 def recipe(model: keras.Model, epochs: int) -> keras.Model:
@@ -45,6 +46,27 @@ def deeper(
         pooling = keras.ops.convert_to_numpy(scorer.pooling)
         kc.plots.pooled_filters(model.features, pooling).savefig(figure, dpi=90)
     return result
+
+
+def deepest(patches: Patches) -> records.Record:
+    """With the novelty detector's recipe: new data in every step, mirroring, and weight decay."""
+    scorer = kc.models.PooledScorer(**DEEPEST["scorer"], seed=0)
+    model = kc.models.ContrastiveNoise(whitening=patches.whitening, scorer=scorer, seed=0)
+    steps = DEEPEST["rounds"] * MANY_PATCHES // BATCH
+    rates = keras.optimizers.schedules.CosineDecay(
+        0.0, steps - 200, warmup_target=DEEPEST["rate"], warmup_steps=200
+    )
+    model.compile(keras.optimizers.AdamW(rates, weight_decay=0.01, beta_2=0.99))
+    start = time.process_time()
+    for number in range(DEEPEST["rounds"]):
+        x = patches.draw(100 + number, MANY_PATCHES)
+        x[::4] = x[::4, :, ::-1]
+        model.fit(x, batch_size=BATCH, verbose=2)
+    return {
+        "fit_cpu_seconds": time.process_time() - start,
+        "validation": error_rate(model, patches.draw(2)),
+        "fresh": error_rate(model, patches.draw(1)),
+    }
 
 
 def search_u0(patches: Patches, work: Path, figure: Path) -> records.Record:
@@ -160,6 +182,7 @@ def main() -> None:
             settings = {"patches": MANY_PATCHES, "epochs": EPOCHS, "batch": BATCH, "seed": 0}
             run = functools.partial(deeper, seen, layers, reference, unseen, figure)
             records.recorded(folder / f"layers-{layers}-{name}", settings, run)
+    records.recorded(folder / "deepest", DEEPEST, lambda: deepest(patches))
     figure = args.figures / "contrastive-u0.png"
     records.recorded(folder / "u0", {"seed": 0}, lambda: search_u0(patches, args.work, figure))
     for filters in ("random", "psd", "contrastive"):
