@@ -256,7 +256,7 @@ def pretrain(
         >>> x, _, _ = kc.data.sample_textures(16, per_class=8)
         >>> model = keras.Sequential([kc.layers.PatchWhitening(5), kc.layers.LinearEncoder(8)])
         >>> _ = pretrain(model, x, method="kmeans", verbose=0)
-        >>> round(float(ops.std(model(x))), 1)
+        >>> round(float(model.predict_on_batch(x).std()), 1)
         1.0
     """
     _checks.choice("method", method, _METHODS)
