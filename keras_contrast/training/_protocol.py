@@ -142,7 +142,7 @@ def fit_protocol(
         epochs: Passes of supervised training.
         batch_size: Images in a step, for arrays and stored features.
         learning_rate: The peak of Adam's cosine schedule.
-        weight_decay: Decoupled decay of the kernels being trained.
+        weight_decay: Decoupled decay of the kernels being trained, except in pre-trained stages.
         lambda_l1: The state penalty of the stages marked `L1`, or of all fine-tuned ones if none
             is. By default stages keep their own, and a marked one without any gets 0.4.
         classifier_l1: The L1 penalty on the classifier's kernel.
@@ -238,7 +238,10 @@ def fit_protocol(
             # Fine-tuning spoils the leave-one-out scores, so the penalty is chosen before it.
             ridges = [supervisor.solve("first_classifier", ridges, _SOFTENING)]
             idle.append(model.classifier)
-        supervisor.descend(idle, supervision, callbacks)
+        # Decay would erase what pre-training found. Runs begun in format 1 end as they began.
+        spares = checkpoints.record["format"] > 1
+        learned = [s for s, p in zip(model.stages, plans, strict=True) if p.pretrained and spares]
+        supervisor.descend(idle, learned, supervision, callbacks)
     if ridges:
         supervisor.solve("classifier", ridges)
     return checkpoints.histories()

@@ -118,10 +118,11 @@ class Supervisor:
     def descend(
         self,
         idle: Sequence[keras.layers.Layer],
+        pretrained: Sequence[keras.layers.Layer],
         settings: Supervision,
         callbacks: Sequence[keras.callbacks.Callback],
     ) -> None:
-        """Train all of the model but the `idle` layers by gradient descent."""
+        """Train all of the model but the `idle` layers; the `pretrained` ones do not decay."""
         model, data, validation = self.model, self.data, self.validation
         steps, stages = model.steps(), model.stages
         fixed = next((i for i, stage in enumerate(stages) if stage not in idle), len(stages))
@@ -130,7 +131,8 @@ class Supervisor:
             shape = output_shape(bottom, data.shape)[1:]
             penalty = [] if model.classifier in idle else [_Penalty(model.classifier, settings)]
             top = sequential([*steps[len(bottom) :], *penalty], shape)
-            _compile(top, settings, -(-len(data) // settings.batch_size) if fixed else data.steps)
+            batches = -(-len(data) // settings.batch_size) if fixed else data.steps
+            _compile(top, settings, batches, [w for stage in pretrained for w in stage.weights])
             epochs = remaining_epochs("supervised", top, settings.epochs, self.checkpoints)
             if not epochs:
                 return
@@ -154,13 +156,13 @@ class Supervisor:
             )
 
 
-def _compile(model: keras.Model, settings: Supervision, batches: int) -> None:
+def _compile(model: keras.Model, settings: Supervision, batches: int, exempt: list[Any]) -> None:
     optimizer = cosine_adam(
         settings.learning_rate,
         settings.epochs * batches,
         weight_decay=settings.weight_decay or None,
     )
-    optimizer.exclude_from_weight_decay([w for w in model.weights if len(w.shape) < 2])
+    optimizer.exclude_from_weight_decay([*exempt, *(w for w in model.weights if len(w.shape) < 2)])
     loss = functools.partial(label_crossentropy, smoothing=settings.label_smoothing)
     # Keras would go by the policy of the model itself, and not by that of its layers.
     if any(part.compute_dtype == "float16" for layer in model.layers for part in parts(layer)):

@@ -252,3 +252,16 @@ def test_a_frozen_stage_is_never_changed():
 def test_unlabelled_images_that_cannot_serve_are_refused(protocol, unlabelled, message):
     with pytest.raises(ValueError, match=message):
         fit_protocol(network(), X, Y, protocol, unlabelled=unlabelled, **QUICK)
+
+
+@pytest.mark.one_backend
+def test_weight_decay_spares_a_pretrained_stage():
+    lengths = []
+    for decay in (0, 1e5):
+        keras.utils.set_random_seed(0)
+        model = network(seed=0)
+        fit_protocol(model, X, Y, "U+R+", learning_rate=1e-5, weight_decay=decay, **QUICK)
+        lengths.append([np.linalg.norm(kernel) for kernel in kernels(model)])
+    pretrained, random = np.divide(lengths[1], lengths[0])
+    assert pretrained == pytest.approx(1, abs=0.01)
+    assert random < 0.6
