@@ -9,6 +9,7 @@ markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
 validation:
   omitted_files: warn
   anchors: warn
+hooks: [docs/readme_jobs.py]
 plugins:
   - search
   - mkdocstrings:
