@@ -113,13 +113,13 @@ if __name__ == "__main__":
     parser.add_argument("--test", type=Path, help="the folder of images to examine")
     parser.add_argument("--pattern", help="a glob on file names, such as '*.jpg'")
     parser.add_argument("--size", type=int, help="the side to examine at: 160, or 96 without data")
-    parser.add_argument("--steps", type=int, help="training steps: 3000, or 600 without data")
+    parser.add_argument("--steps", type=int, help="training steps: 6000, or 600 without data")
     parser.add_argument("--false-alarm-rate", type=float, default=0.05)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("outputs/find_defects"))
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
     args = parser.parse_args()
-    size, steps = (160, 3000) if args.data else (96, 600)
+    size, steps = (160, 6000) if args.data else (96, 600)
     args.size = size if args.size is None else args.size
     args.steps = steps if args.steps is None else args.steps
     if (args.data is None) != (args.test is None):

@@ -85,7 +85,7 @@ def lines(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Ten
     draw = Draws(images, seed)
     radii = draw.log_uniform(0.04, 0.4), draw.log_uniform(0.002, 0.008)
     opacity = _shape(images, seed, draw, radii, (1, 1.5), 16)
-    return _blend(images, images * _gain(images, seed, draw, (0.25, 1.0)), opacity)
+    return _blend(images, images * _gain(images, seed, draw, (0.15, 1.0)), opacity)
 
 
 def regions(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
@@ -101,7 +101,9 @@ def regions(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, T
     other = ops.flip(ops.roll(images, 1, 0), 1)
     if images.shape[1] == images.shape[2]:
         other = other + draw.chance(0.2) * (ops.swapaxes(other, 1, 2) - other)
-    content = images + swapped * (other - images)
+    # Mostly only the detail is swapped, which leaves no step in brightness to go by.
+    change = other - images
+    content = images + swapped * (change - draw.chance(0.6) * smooth(change, 8))
     detail = content - smooth(content, 8)
     content = content + sharpened * detail * (ops.exp(draw.sign(0.4) * draw.uniform(0.6, 1.2)) - 1)
     gain = 1 + shaded * (_gain(images, seed, draw, (0.2, 0.8), 0.5) - 1)

@@ -51,7 +51,7 @@ class NoveltyDetector(NoiseContrastModel):
         scorer: A layer or model to replace the small convolutional network. It maps images of
             `size` to a grid of logits of being good, `(n, rows, columns, 1)`.
         mirror: Whether the mirror images of a good image, left to right and top to bottom, count
-            as good.
+            as good. Outside training, the logits are then the mean of all four views.
         seed: Seeds the initial weights and the corruptions.
 
     Examples:
@@ -96,10 +96,20 @@ class NoveltyDetector(NoiseContrastModel):
         x = ops.cast(x, "float32")
         return x if len(x.shape) == 4 else ops.expand_dims(x, 3)
 
+    def _logits(self, images: Tensor, training: bool | None) -> Tensor:
+        if training or not self.mirror:
+            return ops.cast(self.scorer(images, training=training), "float32")
+        for axis in (1, 2):
+            images = ops.concatenate([images, ops.flip(images, axis)], 0)
+        logits = ops.cast(self.scorer(images, training=training), "float32")
+        for axis in (2, 1):
+            plain, mirrored = ops.split(logits, 2, 0)
+            logits = (plain + ops.flip(mirrored, axis)) / 2
+        return logits
+
     def call(self, inputs: Tensor, training: bool | None = None) -> dict[str, Tensor]:
         x = self._as_images(inputs)
-        logits = self.scorer(_with_unit_mean(resize(x, self.size)), training=training)
-        novelty = -ops.cast(logits, "float32")
+        novelty = -self._logits(_with_unit_mean(resize(x, self.size)), training)
         score = ops.max(novelty, (1, 2, 3))
         novel = 1 - ops.cast(score <= ops.cast(self._threshold, "float32"), "float32")
         return {

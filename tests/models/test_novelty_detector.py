@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from keras import ops
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from support import array, tensorflow_only
+from support import array, call, normal, tensorflow_only
 
 from keras_contrast._ops.resizing import resize
 from keras_contrast.models import NoveltyDetector
@@ -157,3 +157,10 @@ def test_onnx_takes_raw_images_of_any_size(tmp_path):
 def test_mistakes(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("mirror", [True, False])
+def test_a_mirror_image_scores_alike_only_if_it_counts_as_good(mirror):
+    model, x = NoveltyDetector(32, mirror=mirror, seed=0), np.abs(normal(2, 32, 32, 1))
+    maps = [np.flip(array(call(model, np.flip(x, a).copy())["map"]), a) for a in ((), 1, 2)]
+    assert [np.allclose(maps[0], other, atol=1e-4) for other in maps[1:]] == [mirror, mirror]
