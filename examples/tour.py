@@ -20,7 +20,8 @@ def accuracies(features: np.ndarray, y: np.ndarray, unseen: np.ndarray, truth: n
         few, _ = kc.data.split_per_class(y, count, seed=0)
         head = keras.Sequential([keras.layers.Dense(3)])
         kc.training.fit_ridge_classifier(head, features[few], y[few], verbose=0)
-        curve.append(100 * kc.data.mean_per_class_accuracy(truth, head.predict_on_batch(unseen)))
+        kernel, bias = head.get_weights()
+        curve.append(100 * kc.data.mean_per_class_accuracy(truth, unseen @ kernel + bias))
     return curve
 
 
