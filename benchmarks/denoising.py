@@ -44,6 +44,7 @@ METHODS: dict[str, Method] = {
     "ours": lambda noisy, sigma: shipped().denoise(noisy, sigma),
     "ours_blind": lambda noisy, _: shipped().denoise(noisy),
     "ours_one_view": lambda noisy, sigma: shipped().denoise(noisy, sigma, views=1),
+    "ours_eight_views": lambda noisy, sigma: shipped().denoise(noisy, sigma, views=8),
     "ours_by_channel": lambda noisy, sigma: np.dstack(
         [shipped().denoise(noisy[..., c], sigma) for c in range(3)]
     ),
@@ -134,7 +135,7 @@ def example(args: argparse.Namespace) -> None:
 
 
 def speed(args: argparse.Namespace) -> None:
-    """Seconds for each of two calls on a 512×512 image."""
+    """Seconds for each of four calls on a 512×512 image, with the methods taking turns."""
     noisy = with_noise(load(args.data, "set12")[7], 25, 7)
 
     def seconds(name: str) -> float:
@@ -142,8 +143,12 @@ def speed(args: argparse.Namespace) -> None:
         METHODS[name](noisy, 25 / 255)
         return round(time.perf_counter() - start, 3)
 
-    names = "ours", "ours_one_view", "bm3d", "non_local_means"
-    record(args, "speed-ours", lambda: {name: [seconds(name), seconds(name)] for name in names})
+    def run() -> records.Record:
+        names = "ours", "ours_one_view", "ours_eight_views", "bm3d", "non_local_means"
+        turns = [[seconds(name) for name in names] for _ in range(4)]
+        return dict(zip(names, np.transpose(turns), strict=True))
+
+    record(args, "speed-ours", run)
 
 
 def memory(args: argparse.Namespace) -> None:

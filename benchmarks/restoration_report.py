@@ -1,6 +1,6 @@
 """The tables of the guides to unrolled sparse coding and to denoising."""
 
-from statistics import mean
+from statistics import mean, median
 
 from recognition_report import Rows
 from records import load, scores
@@ -18,6 +18,7 @@ _METHODS = {
     "ours": "`denoise`",
     "ours_blind": "`denoise`, σ estimated",
     "ours_one_view": "`denoise`, `views=1`",
+    "ours_eight_views": "`denoise`, `views=8`",
     "ours_by_channel": "`denoise` on R, G and B apart",
     "bm3d": "BM3D",
     "non_local_means": "Non-local means",
@@ -31,12 +32,31 @@ _TESTS = {
 }
 
 
-def denoising() -> Rows:
-    def decibels(name: str) -> str:
-        return "".join(f"{mean(run['scores']['psnr']):.2f}" for run in load(f"denoising/{name}"))
+def _decibels(name: str, every: int = 1) -> str:
+    """The mean over every nth image, if those were scored."""
+    for run in load(f"denoising/{name}"):
+        step, rest = divmod(every, run["settings"].get("every", 1))
+        if not rest:
+            return f"{mean(run['scores']['psnr'][::step]):.2f}"
+    return ""
 
+
+def denoising() -> Rows:
     yield ["Method", *_TESTS.values(), "Seconds, 512×512"]
     seconds = scores("denoising/speed-ours")
     for method, title in _METHODS.items():
-        time = f"{mean(seconds[method]):.1f}" if method in seconds else ""
-        yield [title, *(decibels(f"{test}-{method}") for test in _TESTS), time]
+        time = f"{median(seconds[method][1:]):.2f}" if method in seconds else ""
+        yield [title, *(_decibels(f"{test}-{method}") for test in _TESTS), time]
+
+
+def denoising_sample() -> Rows:
+    yield ["Method", "σ = 15", "σ = 25", "σ = 50"]
+    for method in ("ours", "bm3d", "non_local_means"):
+        yield [_METHODS[method], *(_decibels(f"bsd68-{s}-{method}", 4) for s in (15, 25, 50))]
+
+
+def denoiser_training() -> Rows:
+    yield ["Trained on", "Set12, σ = 25", "Core-minutes"]
+    for name, title in (("clean", "Clean pictures"), ("noisy", "One noisy copy of each")):
+        minutes = scores(f"denoising/example-{name}")["training_cpu_seconds"] / 60
+        yield [title, _decibels(f"example-{name}"), f"{minutes:.1f}"]
