@@ -6,6 +6,7 @@ from pathlib import Path
 import imagecodecs
 import keras
 import numpy as np
+import tifffile
 from skimage.metrics import peak_signal_noise_ratio
 
 import keras_contrast as kc
@@ -21,8 +22,18 @@ def restore_files(model: kc.models.Denoiser, args: argparse.Namespace) -> None:
     targets = [args.output / f"{file.relative_to(root)}.restored.png" for file in files]
     if clashes := {path.resolve() for path in targets} & {path.resolve() for path in files}:
         raise ValueError(f"{min(clashes)} is among the originals; choose another --output.")
+    if args.sigma is not None and args.sigma > 1:
+        raise ValueError(
+            f"--sigma is a share of white, such as 0.1 for 25 of 255; got {args.sigma}."
+        )
     for file, target in zip(files, targets, strict=True):
+        if args.resume and target.exists():
+            continue
         image = kc.data.read_image(file, value_range=args.value_range)
+        if file.suffix.lower() in (".tif", ".tiff"):
+            with tifffile.TiffFile(file) as stack:
+                if len(stack.pages) > 1:
+                    print(f"warning: {file} has {len(stack.pages)} pages; restoring only the first")
         depth = "uint8" if np.abs(255 * image - np.rint(255 * image)).max() < 1e-3 else "uint16"
         restored = np.rint(np.iinfo(depth).max * model.denoise(image, args.sigma)).astype(depth)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,8 @@ def main(args: argparse.Namespace) -> None:
     if args.data is None:
         images = kc.data.sample_photographs()
     else:
-        images = kc.data.load_images(args.data, grey=True, pattern=args.pattern, limit=1000)
+        options = {"pattern": args.pattern, "value_range": args.value_range}
+        images = kc.data.load_images(args.data, grey=True, limit=1000, **options)
     crops = kc.data.extract_patches(images, CROP, args.steps * BATCH // EPOCHS, args.seed)
 
     options = {"clean": not args.noisy, "noise_range": args.noise, "seed": args.seed}
@@ -39,6 +40,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a folder (default: scikit-image's photographs)")
     parser.add_argument("--pattern", help="the files of --data to load, such as '*.tif'")
+    parser.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="as stored in the files (default: by bit depth)",
+    )
     parser.add_argument("--noisy", action="store_true", help="the pictures are noisy already")
     parser.add_argument(
         "--noise",

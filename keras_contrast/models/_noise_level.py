@@ -14,6 +14,7 @@ _MOST_PATCHES = 50_000
 _PATCHES_A_PIXEL = 8
 _REFINEMENTS = 3
 _LEAST_FLAT_SHARE = 0.03
+_TIES_IN_DRAWINGS = 0.4
 
 
 def sample_patches(images: Array) -> Array:
@@ -46,8 +47,13 @@ def from_patches(patches: Array) -> float:
     """σ from `(count, pixels)` patches."""
     pixels = patches.shape[1]
     # Saturated or padded areas have lost their noise.
-    patches = patches[patches.min(1) < patches.max(1)]
+    varies = patches.min(1) < patches.max(1)
+    patches = patches[varies]
     if len(patches) <= pixels:
+        return 0.0
+    # In clean text and drawings, even the patches that vary are mostly runs of equal pixels.
+    ties = np.mean(patches[:, 1:] == patches[:, :-1], 1)
+    if 1 - varies.mean() > _LEAST_FLAT_SHARE and np.median(ties) > _TIES_IN_DRAWINGS:
         return 0.0
     variance, spreads = _noise_variance(patches), patches.var(1)
     unclipped = ((patches == patches.min()) | (patches == patches.max())).mean(1) < 0.1

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ from keras_contrast import _batches, _checks
 from keras_contrast._types import Array
 from keras_contrast.models import _noise_level
 
-# From a grey tile and its σ, both in units of the whole image's deviation, to the clean tile.
-PlaneDenoiser = Callable[[Array, float], Array]
+# From a grey tile, its σ and the spread of its whole plane, to the clean tile.
+PlaneDenoiser = Callable[[Array, float, float], Array]
 
 # A multiple of the usual strides, so that all tiles lie on one grid of codes.
 _GRID = 12
@@ -72,6 +73,8 @@ def inpaint(denoiser: PlaneDenoiser, image: Any, mask: Any) -> Array:
 
 
 def _checked(image: Any) -> Array:
+    if isinstance(image, str | os.PathLike):
+        raise _checks.invalid("image", image, "an array, such as one from `data.read_image`")
     if np.ma.is_masked(image):
         raise ValueError("`image` has masked pixels. Pass its `data` and `mask` to `inpaint`.")
     image = _batches.to_numpy(image)
@@ -118,6 +121,12 @@ class _Colours:
         self.count = directions.shape[1]
         self._forward = directions / (np.sqrt(repeats)[:, None] * self.contrast)
         self._backward = directions.T * (np.sqrt(repeats) * self.contrast)
+        # Unlike the deviation, these ignore hot pixels and scale bars.
+        step = 1 + max(pixels.shape[:2]) // _TILE
+        self.spreads = [
+            float(np.ptp(np.percentile(plane, [10, 90]))) / 2.56
+            for plane in self.planes(pixels[::step, ::step])
+        ]
 
     def planes(self, pixels: Array) -> Array:
         """`(..., c)` to `(count, ...)`."""
@@ -154,10 +163,12 @@ def _denoise_tiles(
         tile = pixels[rows, columns]
         planes = colours.planes(tile)
         changes = np.zeros_like(planes)
-        for plane, level, change in zip(planes, levels, changes, strict=True):
+        for plane, level, spread, change in zip(
+            planes, levels, colours.spreads, changes, strict=True
+        ):
             for view in views if level else ():
                 seen = np.ascontiguousarray(_viewed(plane, view))
-                _viewed(change, view)[:] += (denoiser(seen, level) - seen) / len(views)
+                _viewed(change, view)[:] += (denoiser(seen, level, spread) - seen) / len(views)
         kept = kept_rows, kept_columns
         result[rows, columns][kept] = colours.corrected(tile, changes)[kept]
 

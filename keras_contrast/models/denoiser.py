@@ -1,3 +1,4 @@
+import warnings
 from importlib import resources
 from typing import Any
 
@@ -31,6 +32,19 @@ class _PSNR(keras.metrics.Mean):
 
     def result(self) -> Tensor:
         return -10 * ops.log10(ops.maximum(super().result(), 1e-12))
+
+
+def _noise_of(noisy: Array, sigma: Array | None) -> float:
+    """One σ for a batch: the mean of those given, or else an estimate."""
+    # Stein's estimate takes the noise of each channel to be independent.
+    grey = ~np.ptp(noisy, axis=3).any((1, 2)) & (np.ptp(noisy, axis=(1, 2, 3)) > 0)
+    if noisy.shape[3] > 1 and grey.any():
+        raise ValueError("`x` holds grey images stored as colour. Load them with `grey=True`.")
+    if sigma is not None and sigma.size:
+        return float(sigma.mean())
+    if measured := _noise_level.estimate(np.moveaxis(noisy, 3, 1).reshape(-1, *noisy.shape[1:3])):
+        return measured
+    raise ValueError("`x` shows no noise to learn from. Pass `clean=True`, or its σ.")
 
 
 @serializable
@@ -128,8 +142,8 @@ class Denoiser(SelfSupervisedModel):
         """
         return _restoration.inpaint(self._denoise_plane, image, mask)
 
-    def _denoise_plane(self, plane: Array, sigma: float) -> Array:
-        arguments = (plane[None, :, :, None], sigma, 1.0)
+    def _denoise_plane(self, plane: Array, sigma: float, contrast: float) -> Array:
+        arguments = (plane[None, :, :, None], sigma, contrast)
         with _backend.without_gradients():
             tensors = [ops.convert_to_tensor(a, self.variable_dtype) for a in arguments]
             clean = self._denoise_planes(*tensors, compiled=plane.size >= _PIXELS_TO_COMPILE)
@@ -142,8 +156,12 @@ class Denoiser(SelfSupervisedModel):
         # Noise too faint to have been trained on gets a share of the correction for the faintest.
         level = ops.maximum(ops.maximum(sigma, 3 * contrast * self.noise_range[0]), 1e-18)
         detail = (planes - local_blur(planes, *_BLUR)) / level
+        # The error of a reconstruction grows with its input, so a hot pixel would ring.
+        limit = 2 / self.noise_range[0]
+        share = ops.cast(ops.abs(detail) < limit, detail.dtype) * (sigma / level)
+        detail = ops.clip(detail, -limit, limit)
         reconstruct = self._network.reconstruct_compiled if compiled else self._network.reconstruct
-        return planes + (reconstruct(detail) - detail) * (sigma * (sigma / level))
+        return planes + (reconstruct(detail) - detail) * (sigma * share)
 
     def _to_last(self, images: Tensor) -> Tensor:
         if len(images.shape) != 4:
@@ -207,13 +225,19 @@ class Denoiser(SelfSupervisedModel):
             self.train_function = self.test_function = None
         return super().fit(*args, **kwargs)
 
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras's `evaluate`. Noisy images without a σ get that of the last `fit`, if any."""
+        if not self.clean and y is None and self._measured_sigma.numpy() == 1:
+            x, _ = self._before_fit(x, None)
+        return super().evaluate(x, y, *args, **kwargs)
+
     def _check_labels(self, y: Array) -> None:
         if self.clean:
             raise ValueError(
                 "A Denoiser makes its own pairs from clean images: call `fit(images)` without `y`. "
                 "For noisy images and their σ, pass `clean=False`."
             )
-        if y.size != len(y) or not (np.isfinite(y) & (y > 0)).all():
+        if not y.ndim or y.size != len(y) or not (np.isfinite(y) & (y > 0)).all():
             raise _checks.invalid("y", y.ravel()[:5], "one positive σ for each image")
 
     def _before_fit(self, x: Any, y: Any) -> tuple[Any, list[keras.callbacks.Callback]]:
@@ -226,13 +250,14 @@ class Denoiser(SelfSupervisedModel):
                 "`x` must hold images in [0, 1], the scale of `noise_range`. "
                 f"Received: values from {sample.min():g} to {sample.max():g}"
             )
-        if not self.clean and (sigma is None or not sigma.size):
-            measured = _noise_level.estimate(
-                np.moveaxis(sample, 3, 1).reshape(-1, *sample.shape[1:3])
+        if not self.clean:
+            self._measured_sigma.assign(_noise_of(sample, sigma))
+        elif np.ptp(sample) < self.noise_range[1] / 2:
+            warnings.warn(
+                f"`x` spans only {np.ptp(sample):.2g}, so noise of up to {self.noise_range[1]:.2g} "
+                "will drown it. Stretch it to [0, 1], as with the loaders' `value_range`.",
+                stacklevel=4,
             )
-            if not measured:
-                raise ValueError("`x` shows no noise to learn from. Pass `clean=True`, or its σ.")
-            self._measured_sigma.assign(measured)
         return x, []
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:

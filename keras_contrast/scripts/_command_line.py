@@ -71,7 +71,7 @@ def _output_folder(args: argparse.Namespace) -> Path:
 def run(main: Callable[[argparse.Namespace], None], parser: argparse.ArgumentParser) -> None:
     """Seeds Keras, creates `args.output` and calls `main(args)`. An error exits with one line."""
     args = parser.parse_args()
-    if any(loading(args).values()) and args.data is None:
+    if any(loading(args).values()) and args.data is None and not getattr(args, "restore", None):
         parser.error("--pattern, --resize and --value-range need --data")
     try:
         args.output = _output_folder(args)

@@ -3,6 +3,7 @@ import re
 import keras
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from support import example_marks, normal
 
@@ -36,6 +37,15 @@ def test_own_files_are_restored_beside_their_originals(example, tmp_path):
     with pytest.raises(SystemExit, match="among the originals"):
         example(*command)
     assert [file.read_bytes() for file in files] == originals
+
+
+def test_a_stack_of_12_bits(example, tmp_path, capsys):
+    tifffile.imwrite(stack := tmp_path / "stack.tif", np.full((5, 16, 16), 2048, "uint16"))
+    folder = example("restore_photograph --value-range 0 4096 --restore", stack)
+    assert "has 5 pages" in capsys.readouterr().out
+    assert data.read_image(folder / "stack.tif.restored.png").mean() == pytest.approx(0.5, 0.01)
+    with pytest.raises(SystemExit, match="--sigma is a share"):
+        example("restore_photograph --sigma 8 --restore", stack)
 
 
 def test_training_on_a_folder(example, pictures, histories):

@@ -170,3 +170,16 @@ def test_exports_for_any_size(format, tmp_path):
         s = np.full(len(x), 0.5, "float32")
         y = loaded.run(None, {"x": x, "s": s})[0] if format == "onnx" else loaded.serve([x, s])
         assert_allclose(y, array(model([x, s])), atol=1e-4)
+
+
+@pytest.mark.eager
+@pytest.mark.one_backend
+def test_noisy_images_are_scored_at_their_own_level():
+    noisy, sigma = 0.5 + 0.1 * normal(8, 16, 16, 1), np.full(8, 0.1)
+    model = Denoiser(16, 4, steps=2, clean=False)
+    model.compile(keras.optimizers.SGD(0.0))
+    assert 15 < model.evaluate(noisy, verbose=0, return_dict=True)["psnr"] < 35
+    logs = model.fit(3 * noisy, 3 * sigma, validation_data=(3 * noisy,), verbose=0).history
+    assert logs["val_psnr"] == pytest.approx(logs["psnr"], abs=1.5)
+    with pytest.raises(ValueError, match="grey=True"):
+        model.fit(noisy.repeat(3, 3))

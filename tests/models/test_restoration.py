@@ -6,6 +6,7 @@ import skimage.data
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageDraw
 from skimage import restoration
 from support import normal
 
@@ -50,6 +51,25 @@ def test_it_helps_outside_its_range(model, level, gain):
 def test_a_clean_image_hardly_changes(model):
     assert psnr(model.denoise(GREY, views=1)) > 43
     assert_array_equal(model.denoise(GREY, 0), GREY)
+
+
+@one_backend
+@pytest.mark.parametrize("intruder", ["hot pixels", "scale bar", "bright channel"])
+def test_something_bright_leaves_the_rest_denoised(model, intruder):
+    clean = 500 + 300 * GREY[..., None].astype("float64")
+    if intruder == "bright channel":
+        clean = np.dstack([clean, 20_000 * GREY.T])
+    else:
+        clean[np.s_[10::20, 40] if intruder == "hot pixels" else np.s_[90:92, 60:80]] = 65_535
+    restored = model.denoise(clean + 30 * normal(*clean.shape), 30, views=1)
+    assert np.std((restored - clean)[..., 0]) < 21
+
+
+@one_backend
+def test_a_clean_drawing_comes_back_as_it_is(tiny):
+    picture = Image.new("L", (128, 96), 230)
+    ImageDraw.Draw(picture).text((2, 2), "Noise-free letters\n" * 5, fill=20)
+    assert_array_equal(tiny.denoise(np.asarray(picture)), picture)
 
 
 @one_backend
