@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 import keras_contrast as kc
 
@@ -35,12 +36,19 @@ def textures() -> tuple[list[np.ndarray], list[np.ndarray], list[str]]:
 
 
 def folders(args: argparse.Namespace) -> tuple[list[np.ndarray], list[np.ndarray], list[str]]:
-    options = {"size": args.size, "resize": "stretch", "pattern": args.pattern}
-    files = kc.data.list_images(args.test, split="all", pattern=args.pattern)
-    good = kc.data.load_images(args.data, **options)
-    test = kc.data.load_images(files, grey=good[0].shape[2] == 1, **options)
-    root = args.test if args.test.is_dir() else args.test.parent
-    return good, test, [file.relative_to(root).as_posix() for file in files]
+    root = args.test.expanduser()
+    good = kc.data.list_images(args.data, pattern=args.pattern)
+    test = kc.data.list_images(root, split="all", pattern=args.pattern)
+    grey = kc.data.load_images(good, size=8, value_range=args.value_range)[0].shape[2] == 1
+
+    def load(file: Path) -> np.ndarray:
+        """Shrunk with the model's own filter, so that the threshold holds for raw images too."""
+        (image,) = kc.data.load_images([file], grey=grey, value_range=args.value_range)
+        planes = map(Image.fromarray, np.moveaxis(image, 2, 0))
+        return np.dstack([p.resize((args.size,) * 2, Image.Resampling.BILINEAR) for p in planes])
+
+    names = [file.relative_to(root if root.is_dir() else root.parent).as_posix() for file in test]
+    return list(map(load, good)), list(map(load, test)), names
 
 
 def train(good: list[np.ndarray], args: argparse.Namespace) -> kc.models.NoveltyDetector:
@@ -112,6 +120,13 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="a folder of good images; by default a bundled texture")
     parser.add_argument("--test", type=Path, help="the folder of images to examine")
     parser.add_argument("--pattern", help="a glob on file names, such as '*.jpg'")
+    parser.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="as stored in the files (default: by bit depth)",
+    )
     parser.add_argument("--size", type=int, help="the side to examine at: 160, or 96 without data")
     parser.add_argument("--steps", type=int, help="training steps: 6000, or 600 without data")
     parser.add_argument("--false-alarm-rate", type=float, default=0.05)

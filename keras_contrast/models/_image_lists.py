@@ -20,13 +20,15 @@ def channels(shape: Shape) -> int:
         return 1
     if len(shape) != 4 or shape[3] is None or shape[3] > _MOST_CHANNELS:
         expected = f"that of a batch of images, (n, h, w, c), with c up to {_MOST_CHANNELS}"
+        expected += "; pass a single image as `[image]`"
         raise _checks.invalid("x.shape", shape, expected)
     return int(shape[3])
 
 
 def is_in_memory(x: Any) -> bool:
-    if isinstance(x, str | os.PathLike):
-        raise _checks.invalid("x", x, "images, such as those from `data.load_images`")
+    first = x[0] if isinstance(x, list | tuple) and x else x
+    if isinstance(first, str | os.PathLike):
+        raise _checks.invalid("x", first, "images, such as those from `data.load_images`")
     return isinstance(x, list | tuple) or _batches.is_array(x)
 
 

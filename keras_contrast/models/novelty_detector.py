@@ -40,8 +40,8 @@ class NoveltyDetector(NoiseContrastModel):
     have their channels last, and come as an array, a stream of batches or a list of mixed sizes.
 
     The output is a dict. `"map"`, `(n, h, w, 1)`, is the logit of a corruption at each pixel.
-    `"score"`, `(n,)`, is the map's peak. `"novel"`, `(n,)`, says whether the score exceeds the
-    threshold: 1 or 0, which `predict` turns into booleans, or NaN until `calibrate` has run.
+    `"score"`, `(n,)`, is its peak on the scorer's grid. `"novel"`, `(n,)`, says whether the score
+    exceeds the threshold: 1 or 0, which `predict` turns into booleans, or NaN until `calibrate`.
 
     Args:
         size: The side, or `(height, width)`, at which images are examined.
@@ -89,10 +89,13 @@ class NoveltyDetector(NoiseContrastModel):
         if len(logits.shape) != 4 or logits.shape[3] != 1:
             raise _checks.invalid("scorer's output shape", logits.shape, "(n, rows, columns, 1)")
 
-    def _as_images(self, x: Tensor) -> Tensor:
-        if _image_lists.channels(tuple(x.shape)) != self._channels:
+    def _check_channels(self, shape: Shape) -> None:
+        if _image_lists.channels(shape) != self._channels:
             expected = f"that of images with {self._channels} channels, as in training"
-            raise _checks.invalid("x.shape", tuple(x.shape), expected)
+            raise _checks.invalid("x.shape", shape, expected)
+
+    def _as_images(self, x: Tensor) -> Tensor:
+        self._check_channels(tuple(x.shape))
         x = ops.cast(x, "float32")
         return x if len(x.shape) == 4 else ops.expand_dims(x, 3)
 
@@ -172,14 +175,14 @@ class NoveltyDetector(NoiseContrastModel):
         if isinstance(validation := arguments.get("validation_data"), list):
             # Keras would read a list of images as (x, y, sample_weight).
             arguments["validation_data"] = (validation,)
-        arguments = super()._fit_arguments(arguments)
-        # The threshold belongs to the weights that are about to change.
-        self._calibrated.assign(0.0)
-        return arguments
+        return super()._fit_arguments(arguments)
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:
         images = _with_unit_mean(resize(self._as_images(x), self.size))
-        images = self._varied(images) if training else images
+        if training:
+            images = self._varied(images)
+            # The threshold belongs to the weights that are about to change.
+            self._calibrated.assign(0.0)
         images, importance = self._corrupted(images, self._noise_seeds)
         # A scorer with coarse cells cannot tell a thin defect from the pixels right beside it.
         clear = ops.cast(ops.equal(smooth(importance, 4), 0), "float32")
@@ -215,7 +218,7 @@ class NoveltyDetector(NoiseContrastModel):
 
     @property
     def threshold(self) -> float | None:
-        """The score above which an image is novel; `None` until `calibrate`, and after `fit`."""
+        """The score above which an image is novel; `None` until `calibrate`, or after training."""
         return float(self._threshold.numpy()) if self._calibrated.numpy() else None
 
     def calibrate(self, good: Any, false_alarm_rate: float = 0.05) -> None:
@@ -231,8 +234,7 @@ class NoveltyDetector(NoiseContrastModel):
         rate = _checks.number("false_alarm_rate", false_alarm_rate, -math.inf)
         if not 0 < rate < 1:
             raise _checks.invalid("false_alarm_rate", false_alarm_rate, "above 0 and below 1")
-        if _image_lists.is_in_memory(good):
-            good = _image_lists.stacked(good, self.size)
+        good, _, _ = self._checked_data(good, None, None)
         batches = (_image_lists.stacked(x, self.size) for x, _, _ in _batches.iterate(good, 32))
         scores = np.sort([score for x in batches for score in self.predict_on_batch(x)["score"]])
         # A new score is equally likely to fall in each of the n + 1 gaps.
@@ -248,7 +250,10 @@ class NoveltyDetector(NoiseContrastModel):
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Config:
         """As in Keras. For a list of images of mixed sizes, `"map"` is a list."""
         if _image_lists.is_in_memory(x):
-            result = super().predict(_image_lists.stacked(x, self.size), *args, **kwargs)
+            images = _image_lists.stacked(x, self.size)
+            if self.built:
+                self._check_channels(images.shape)
+            result = super().predict(images, *args, **kwargs)
             result["map"] = _image_lists.at_sizes_of(x, result["map"])
         else:
             result = super().predict(x, *args, **kwargs)
@@ -259,6 +264,20 @@ class NoveltyDetector(NoiseContrastModel):
             stacklevel=2,
         )
         return result
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store["view"] = np.array([*self.size, self.mirror])
+
+    def load_own_variables(self, store: Any) -> None:
+        saved = {key: store[key] for key in store.keys()}  # noqa: SIM118 (no `__iter__`)
+        height, width, mirror = np.array(saved.pop("view")).tolist()
+        if (height, width, mirror) != (*self.size, self.mirror):
+            raise ValueError(
+                f"These weights and their threshold need size={height, width} and "
+                f"mirror={bool(mirror)}. Received: size={self.size}, mirror={self.mirror}"
+            )
+        super().load_own_variables(saved)
 
     def get_config(self) -> Config:
         return {

@@ -115,10 +115,26 @@ def test_verdicts_need_a_calibration_of_the_current_weights(tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.threshold == model.threshold
     assert loaded.predict(good, verbose=0)["novel"].dtype == bool
-    loaded.fit(good, verbose=0)
+    loaded.train_on_batch(good)
     assert loaded.threshold is None
     with pytest.warns(UserWarning, match="calibrate"):
         assert np.isnan(loaded.predict(good, verbose=0)["novel"]).all()
+
+
+@pytest.mark.eager
+def test_a_threshold_is_kept_from_what_would_spoil_it(tmp_path):
+    model, good = NoveltyDetector(16), fabric(19, 16)
+    with pytest.raises(ValueError, match="no labels"):
+        model.calibrate(iter([(good, np.zeros(19))]))
+    model.calibrate(good)
+    with pytest.raises(ValueError, match="compile"):
+        model.fit(good)
+    assert model.threshold is not None
+    model.save_weights(tmp_path / "model.weights.h5")
+    other = NoveltyDetector(32)
+    other.build(good.shape)
+    with pytest.raises(ValueError, match=r"need size=\(16, 16\)"):
+        other.load_weights(tmp_path / "model.weights.h5")
 
 
 @pytest.mark.slow
