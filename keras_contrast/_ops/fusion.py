@@ -9,9 +9,18 @@ from keras import ops
 from keras_contrast import _backend, _internals
 from keras_contrast._types import Shape, Tensor
 
-Function = Callable[..., Sequence[Tensor | None]]
-# For smaller maps, a few seconds of compiling would take many epochs to win back.
-_FEWEST_VALUES = 2**15
+Function = Callable[..., Sequence[Tensor]]
+# Smaller maps gain little, and each new batch size takes seconds to compile.
+_FEWEST_VALUES = 2**19
+
+
+def _is_as_shipped(layer: keras.layers.Layer) -> bool:
+    """A subclass may keep state or draw random numbers, and a forced path means hands off."""
+    return (
+        type(layer).__module__.startswith("keras_contrast.")
+        and layer.dtype_policy.name == "float32"
+        and getattr(layer, "implementation", "auto") == "auto"
+    )
 
 
 def _pays(layer: keras.layers.Layer, maps: Shape) -> bool:
@@ -20,7 +29,7 @@ def _pays(layer: keras.layers.Layer, maps: Shape) -> bool:
         and _backend.on_cpu()
         and None not in maps[1:]
         and math.prod(maps[1:]) >= _FEWEST_VALUES
-        and all(part.dtype_policy.name == "float32" for part in _internals.parts(layer))
+        and all(map(_is_as_shipped, _internals.parts(layer)))
         # Exporters trace other functions, and must not meet a compiled one.
         and _internals.tf_traces_plain_step()
     )
@@ -33,6 +42,8 @@ def _pullback(function: Function, wanted: Sequence[bool]) -> Function:
     def pullback(*tensors: Tensor) -> Sequence[Tensor]:
         arguments, upstream = tensors[: len(wanted)], tensors[len(wanted) :]
         sources = [argument for argument, wants in zip(arguments, wanted, strict=True) if wants]
+        if not sources:
+            return []
         with tf.GradientTape() as tape:
             tape.watch(sources)
             outputs = function(*arguments)
@@ -51,12 +62,16 @@ def _recomputed(function: Function, arguments: Sequence[Tensor], orders: int) ->
 
     wanted = list(map(_backend.carries_gradient, arguments))
     wanted = wanted if any(wanted) else [True] * len(arguments)
+    others = [not wants for wants in wanted]
 
     def run(*tensors: Tensor) -> tuple[Sequence[Tensor], Function]:
-        def gradient(*upstream: Tensor) -> Sequence[Tensor | None]:
-            back, given = _pullback(function, wanted), [*tensors, *upstream]
+        def gradient(*upstream: Tensor) -> Sequence[Tensor]:
+            given = [*tensors, *map(tf.convert_to_tensor, upstream)]
+            back = _pullback(function, wanted)
             slopes = iter(_recomputed(back, given, orders - 1) if orders else back(*given))
-            return [next(slopes) if wants else None for wants in wanted]
+            # No tape watches these, so they are pruned from the graph unless `tf.gradients` asks.
+            spare = iter(_pullback(function, others)(*given))
+            return [next(slopes if wants else spare) for wants in wanted]
 
         return tf.function(function, jit_compile=True, autograph=False)(*tensors), gradient
 

@@ -129,7 +129,9 @@ class Stage(keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         *steps, penalty = self.steps()
         features = functools.partial(self._features, training=training)
-        if any(type(step) not in _REPEATABLE or step.activity_regularizer for step in steps):
+        repeatable = all(type(s) in _REPEATABLE and not s.activity_regularizer for s in steps)
+        # A mask would not get through a compiled function.
+        if not repeatable or self.encoder.supports_masking:
             return penalty(features(inputs), training=training)
         maps = self.encoder.compute_output_shape(tuple(inputs.shape))
         return penalty(fused(self, features, inputs, maps), training=training)

@@ -86,6 +86,22 @@ def test_a_stage_with_a_random_part_is_not_run_twice(compiled_calls):
     assert not compiled_calls
 
 
+class Subclass(layers.TanhEncoder):
+    pass
+
+
+def test_subclasses_and_forced_paths_are_left_alone(compiled_calls):
+    network(Subclass(2, 3), layers.AvgPool(2, implementation="direct")).predict_on_batch(X)
+    assert not compiled_calls
+
+
+def test_a_gathered_output_trains_alike(compiled_calls):
+    def reorder(x):
+        return keras.ops.take(x, [1, 0, 3, 2], axis=0)
+
+    assert_trains_alike(lambda: network(layers.TanhEncoder(3, 3), keras.layers.Lambda(reorder)))
+
+
 def test_an_export_holds_no_compiled_function(compiled_calls, tmp_path):
     model = network(layers.AvgPool(2))
     model.predict_on_batch(X)
