@@ -19,13 +19,22 @@ class TanhEncoder(Encoder):
         units: The number of output channels.
         kernel_size: The window of the convolution, or `None` for the dense form.
         connections: A fan-in or a boolean `(in_channels, units)` table.
+        strides: As in `Conv2D`.
+        padding: `"valid"` or `"same"`.
+        data_format: `"channels_last"` or `"channels_first"`.
+        implementation: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
+        seed: Seeds the default filters and the table.
+        kernel_multiplier: A fixed factor between the stored kernel and the one in effect. It
+            scales Adam's steps, so a value below 1 suits filters that should end up short.
+        kernel_initializer: Sets `kernel`; by default to Gaussian filters of about unit length.
+        kernel_regularizer: Regularizer of `kernel`.
+        kernel_constraint: Constraint on `kernel`.
         bias_initializer: Sets `bias`.
         bias_regularizer: Regularizer of `bias`.
         bias_constraint: Constraint on `bias`.
         gain_initializer: Sets `gain`.
         gain_regularizer: Regularizer of `gain`.
         gain_constraint: Constraint on `gain`.
-        **kwargs: The arguments of `LISTAEncoder` from `strides` to `kernel_constraint`.
 
     Examples:
         >>> tuple(TanhEncoder(8)(np.zeros((2, 81))).shape)
@@ -38,6 +47,15 @@ class TanhEncoder(Encoder):
         kernel_size: int | tuple[int, int] | None = None,
         *,
         connections: Any = None,
+        strides: int | tuple[int, int] = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        implementation: str = "auto",
+        seed: int | None = None,
+        kernel_multiplier: float = 1.0,
+        kernel_initializer: Any = None,
+        kernel_regularizer: Any = None,
+        kernel_constraint: Any = None,
         bias_initializer: Any = "zeros",
         bias_regularizer: Any = None,
         bias_constraint: Any = None,
@@ -46,7 +64,21 @@ class TanhEncoder(Encoder):
         gain_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(units, kernel_size, connections=connections, **kwargs)
+        super().__init__(
+            units,
+            kernel_size,
+            connections=connections,
+            strides=strides,
+            padding=padding,
+            data_format=data_format,
+            implementation=implementation,
+            seed=seed,
+            kernel_multiplier=kernel_multiplier,
+            kernel_initializer=kernel_initializer,
+            kernel_regularizer=kernel_regularizer,
+            kernel_constraint=kernel_constraint,
+            **kwargs,
+        )
         self._bias_options = WeightOptions(
             "bias", bias_initializer, bias_regularizer, bias_constraint
         )
