@@ -61,3 +61,15 @@ def test_inversion(example, pictures, capsys):
     # The starting noise gives about 0. The network with normalisation needs many more steps.
     _, without_normalization = printed(r"the input's by (-?[\d.]+)", capsys)
     assert without_normalization > 0.25
+
+
+def test_the_tour_does_its_three_jobs(example, capsys):
+    folder = example("tour --patches 500 --epochs 12")
+    for job in ("denoising", "features", "defects"):
+        assert_drawn(folder / f"tour-{job}.png")
+    report = capsys.readouterr().out
+    before, after = map(float, re.findall(r"(\S+) dB", report))
+    learned, raw = map(int, re.findall(r"(\d+)%", report))
+    assert after > before + 10
+    assert learned > raw + 20
+    assert "stained bricks: defect found" in report
