@@ -1,4 +1,4 @@
-"""All the code that differs between TensorFlow, JAX and PyTorch."""
+"""What differs between TensorFlow, JAX and PyTorch."""
 
 import contextlib
 import functools

@@ -32,6 +32,7 @@ class Pretraining:
     """How `fit_protocol` pre-trains a stage.
 
     The stage learns from its input without the mean of each channel, and at unit variance.
+    Convolutional codes are small, so their regions are then scaled up by 8, along with `l1`.
 
     Attributes:
         patches: How many patches to learn from. Convolutional pre-training takes an eighth as
