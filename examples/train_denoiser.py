@@ -8,7 +8,7 @@ import keras
 
 import keras_contrast as kc
 
-CROP, BATCH, EPOCHS = 40, 4, 5
+CROP, BATCH, ROUNDS = 40, 4, 5
 
 
 def main(args: argparse.Namespace) -> None:
@@ -19,7 +19,6 @@ def main(args: argparse.Namespace) -> None:
     else:
         options = {"pattern": args.pattern, "value_range": args.value_range}
         images = kc.data.load_images(args.data, grey=True, limit=1000, **options)
-    crops = kc.data.extract_patches(images, CROP, args.steps * BATCH // EPOCHS, args.seed)
 
     options = {"clean": not args.noisy, "noise_range": args.noise, "seed": args.seed}
     if args.pretrained:
@@ -28,7 +27,11 @@ def main(args: argparse.Namespace) -> None:
         model, rate = kc.models.Denoiser(36, steps=8, **options), 2e-3
     schedule = keras.optimizers.schedules.CosineDecay(rate, args.steps)
     model.compile(keras.optimizers.Adam(schedule, beta_2=0.99, global_clipnorm=0.05))
-    model.fit(crops, batch_size=BATCH, epochs=EPOCHS)
+    # New crops in every round, or the model would learn the noise of noisy pictures by heart.
+    for number in range(ROUNDS):
+        count, seed = args.steps * BATCH // ROUNDS, ROUNDS * args.seed + number
+        crops = kc.data.extract_patches(images, CROP, count, seed)
+        model.fit(crops, batch_size=BATCH, initial_epoch=number, epochs=number + 1)
 
     args.output.mkdir(parents=True, exist_ok=True)
     model.save(args.output / "denoiser.keras")
@@ -61,8 +64,8 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("outputs/train_denoiser"))
     args = parser.parse_args()
-    if args.steps < EPOCHS:
-        parser.error(f"--steps must be at least {EPOCHS}")
+    if args.steps < ROUNDS:
+        parser.error(f"--steps must be at least {ROUNDS}")
     keras.utils.set_random_seed(args.seed)
     try:
         main(args)

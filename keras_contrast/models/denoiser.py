@@ -20,8 +20,9 @@ from keras_contrast.models._self_supervised import SelfSupervisedModel
 _BLUR = (25, 4.0)
 # The error grows about as this power of σ, so dividing by it gives all levels the same say.
 _ERROR_GROWTH = 1.2
-# The step of the finite difference in Stein's estimate, as a share of σ.
-_PROBE = 0.02
+# The step of the finite difference in Stein's estimate, as a share of σ. Through thresholds, a
+# short step gives a truer estimate but far noisier gradients.
+_TRAINING_PROBE, _SCORING_PROBE = 0.4, 0.02
 _SAMPLES_TO_INSPECT = 512
 # A smaller plane is done before it could be compiled.
 _PIXELS_TO_COMPILE = 2**17
@@ -273,9 +274,9 @@ class Denoiser(SelfSupervisedModel):
         else:
             sigma = ops.reshape(ops.cast(y, x.dtype), (-1, 1, 1, 1))
         # Signs probe the divergence with less variance than Gaussian numbers do.
-        probe = ops.sign(noise)
-        pairs = ops.concatenate([x, x + _PROBE * sigma * probe]), ops.concatenate([sigma, sigma])
-        return pairs, probe, sample_weight
+        probe, step = ops.sign(noise), _TRAINING_PROBE if training else _SCORING_PROBE
+        pairs = ops.concatenate([x, x + step * sigma * probe]), ops.concatenate([sigma, sigma])
+        return pairs, probe / step, sample_weight
 
     def _errors(self, x: Any, y: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's mean squared error, or Stein's estimate of it, and its σ."""
@@ -287,7 +288,7 @@ class Denoiser(SelfSupervisedModel):
         if self.clean:
             return ops.mean(ops.square(y_pred - y), (1, 2, 3)), sigma
         (noisy, _), (plain, probed), (sigma, _) = (ops.split(a, 2) for a in (images, y_pred, sigma))
-        divergence = ops.mean(y * (probed - plain), (1, 2, 3)) / (_PROBE * sigma)
+        divergence = ops.mean(y * (probed - plain), (1, 2, 3)) / sigma
         change = ops.mean(ops.square(plain - noisy), (1, 2, 3))
         return change + sigma * sigma * (2 * divergence - 1), sigma
 

@@ -50,7 +50,7 @@ def test_a_stack_of_12_bits(example, tmp_path, capsys):
 
 def test_training_on_a_folder(example, pictures, histories):
     folder = example("train_denoiser --steps 40 --noise 0.1 0.1 --data", pictures)
-    assert histories[0]["psnr"][-1] > histories[0]["psnr"][0] + 1
+    assert histories[-1]["psnr"][0] > histories[0]["psnr"][0] + 1
     assert keras.saving.load_model(folder / "denoiser.keras").noise_range == (0.1, 0.1)
     with pytest.raises(SystemExit, match="earlier model"):
         example("train_denoiser")
