@@ -1,3 +1,4 @@
+import math
 import warnings
 from importlib import resources
 from typing import Any
@@ -22,7 +23,7 @@ _BLUR = (25, 4.0)
 _ERROR_GROWTH = 1.2
 # The step of the finite difference in Stein's estimate, as a share of σ. Through thresholds, a
 # short step gives a truer estimate but far noisier gradients.
-_TRAINING_PROBE, _SCORING_PROBE = 0.4, 0.02
+_TRAINING_PROBE, _SCORING_PROBE = 0.3, 0.02
 _SAMPLES_TO_INSPECT = 512
 # A smaller plane is done before it could be compiled.
 _PIXELS_TO_COMPILE = 2**17
@@ -273,10 +274,12 @@ class Denoiser(SelfSupervisedModel):
             sigma = ones * self._measured_sigma
         else:
             sigma = ops.reshape(ops.cast(y, x.dtype), (-1, 1, 1, 1))
-        # Signs probe the divergence with less variance than Gaussian numbers do.
-        probe, step = ops.sign(noise), _TRAINING_PROBE if training else _SCORING_PROBE
-        pairs = ops.concatenate([x, x + step * sigma * probe]), ops.concatenate([sigma, sigma])
-        return pairs, probe / step, sample_weight
+        # With a Gaussian probe on both sides, even a long step scores a slightly noisier image
+        # without bias. For a short step, signs do so with less variance.
+        probe, step = (noise, _TRAINING_PROBE) if training else (ops.sign(noise), _SCORING_PROBE)
+        images = ops.concatenate([x + step * sigma * probe, x - step * sigma * probe])
+        levels = ops.concatenate([sigma, sigma]) * math.hypot(1, step)
+        return (images, levels), (x, sigma, probe / step), sample_weight
 
     def _errors(self, x: Any, y: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's mean squared error, or Stein's estimate of it, and its σ."""
@@ -284,12 +287,12 @@ class Denoiser(SelfSupervisedModel):
             # Keras first builds the loss and the metrics on a raw batch.
             ones = ops.ones_like(y_pred[:, 0, 0, 0])
             return ones, ones
-        images, sigma = x[0], ops.reshape(x[1], (-1,))
         if self.clean:
-            return ops.mean(ops.square(y_pred - y), (1, 2, 3)), sigma
-        (noisy, _), (plain, probed), (sigma, _) = (ops.split(a, 2) for a in (images, y_pred, sigma))
-        divergence = ops.mean(y * (probed - plain), (1, 2, 3)) / sigma
-        change = ops.mean(ops.square(plain - noisy), (1, 2, 3))
+            return ops.mean(ops.square(y_pred - y), (1, 2, 3)), ops.reshape(x[1], (-1,))
+        (noisy, sigma, probe), (ahead, behind) = y, ops.split(y_pred, 2)
+        sigma = ops.reshape(sigma, (-1,))
+        divergence = ops.mean(probe * (ahead - behind), (1, 2, 3)) / (2 * sigma)
+        change = ops.mean(ops.square(ahead - noisy) + ops.square(behind - noisy), (1, 2, 3)) / 2
         return change + sigma * sigma * (2 * divergence - 1), sigma
 
     def compute_loss(
