@@ -32,6 +32,14 @@ if _backend.NAME == "tensorflow":
 
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
+
+    class _Untuned(tf.data.Options):
+        """At the end of an epoch, Keras waits for tf.data's autotuner to wake up and stop."""
+
+        def __init__(self):
+            super().__init__()
+            self.autotune.enabled = False
+
 elif _backend.NAME == "jax":
     import jax
 
@@ -68,6 +76,7 @@ def pytest_runtest_protocol(item):
     """Sets how TensorFlow runs a test and its fixtures. The markers are in pyproject.toml."""
     with pytest.MonkeyPatch.context() as patch:
         if _backend.NAME == "tensorflow":
+            patch.setattr(tf.data, "Options", _Untuned)
             compiled = item.get_closest_marker("compiled") is not None
             tf.config.run_functions_eagerly(not compiled and bool(item.get_closest_marker("eager")))
             tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not compiled})

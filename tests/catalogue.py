@@ -79,7 +79,12 @@ LABELS = np.arange(16) % 2
 # How to create each model, and the labels that it trains on with `PATCHES`.
 MODELS = {
     "ContrastiveNoise": (lambda: models.ContrastiveNoise(3, "tanh"), None),
-    "NoveltyDetector": (lambda: models.NoveltyDetector(8, seed=0), None),
+    "NoveltyDetector": (
+        lambda: models.NoveltyDetector(
+            8, reference="spots", scorer=keras.layers.Conv2D(1, 4, 4), seed=0
+        ),
+        None,
+    ),
     "PSD": (lambda: models.DPSD(layers.LISTAEncoder(4), max_iterations=3), None),
     "SteeredPSD": (
         lambda: models.DPSD(layers.UnrolledLISTA(4, steps=2), sparsity=0.5, max_iterations=3),

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import reference
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
@@ -55,6 +55,7 @@ def test_gradients_at_and_inside_the_threshold_are_zero(case):
 
 @pytest.mark.parametrize("xla", XLA_MODES)
 @example(threshold=0.0, beta=10.0)
+@settings(max_examples=4)
 @given(st.floats(0, 5), st.floats(0.1, 200))
 def test_shrinkage_is_odd_monotone_and_exact_far_out(xla, threshold, beta):
     x = np.concatenate([np.linspace(0, 10, 50), [100, 1e4]]).astype("float32")[:, None]

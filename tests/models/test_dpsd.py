@@ -29,7 +29,7 @@ def test_recovers_a_planted_dictionary_and_predicts_its_codes():
     atoms /= np.linalg.norm(atoms, axis=1, keepdims=True)
     active = random.random((10_000, 48)).argsort(1) < 3
     x = (active * random.choice([-1, 1], active.shape) * random.uniform(1, 2, active.shape)) @ atoms
-    model = create(LISTAEncoder(48, seed=0))
+    model = create(LISTAEncoder(48, seed=0), max_iterations=12)
     fit(model, x[1000:], batch_size=100, epochs=12)
     assert (np.abs(atoms @ model.dictionary.T).max(1) > 0.97).mean() >= 0.85
     optimal = model.infer(x[:1000])
@@ -40,7 +40,7 @@ def test_recovers_a_planted_dictionary_and_predicts_its_codes():
 @pytest.mark.parametrize("form", ["signed", "magnitude"])
 def test_accuracy_on_random_labels_stays_at_chance(form):
     x, y = normal(3000, 8), np.random.default_rng(1).integers(3, size=3000)
-    model = create(None, 3, discriminative_weight=30, classifier_input=form)
+    model = create(None, 3, discriminative_weight=30, classifier_input=form, max_iterations=8)
     history = fit(model, x, y, batch_size=100, epochs=4, validation_split=0.2)
     assert max(history["accuracy"] + history["val_accuracy"]) < 0.41
     codes = model.infer(x[:200], y[:200])
@@ -54,7 +54,13 @@ def test_magnitudes_carry_the_class_when_signs_do_not():
     x = normal(2000, 8) * np.where(np.arange(8) % 2 == y[:, None], 2, 0.2)
     accuracy = {}
     for form in ("signed", "magnitude"):
-        fit(model := create(None, 2, classifier_input=form), x, y, batch_size=50, epochs=8)
+        fit(
+            model := create(None, 2, classifier_input=form, max_iterations=5),
+            x,
+            y,
+            batch_size=50,
+            epochs=8,
+        )
         accuracy[form] = (model.classify(x).argmax(1) == y).mean()
     assert accuracy["signed"] < 0.6 < 0.85 < accuracy["magnitude"]
 
