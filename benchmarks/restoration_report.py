@@ -43,7 +43,7 @@ def _decibels(name: str, every: int = 1) -> str:
 
 def denoising() -> Rows:
     yield ["Method", *_TESTS.values(), "Seconds, 512×512"]
-    seconds = scores("denoising/speed-ours")
+    seconds = {k: v for run in load("denoising/speed-ours") for k, v in run["scores"].items()}
     for method, title in _METHODS.items():
         time = f"{median(seconds[method][1:]):.2f}" if method in seconds else ""
         yield [title, *(_decibels(f"{test}-{method}") for test in _TESTS), time]
