@@ -9,7 +9,7 @@ def test_every_script_starts_when_copied_alone(example, name, capsys):
     with pytest.raises(SystemExit) as stop:
         example(f"{name} --help")
     assert stop.value.code == 0
-    assert "--data" in capsys.readouterr().out
+    assert ("--output" if name == "tour" else "--data") in capsys.readouterr().out
 
 
 @pytest.mark.eager
