@@ -23,6 +23,10 @@ class Row(NamedTuple):
     paper: float
     normalize: bool = True
 
+    @property
+    def pretrains(self) -> bool:
+        return bool({"U", "D"} & set(self.protocol))
+
 
 TABLES = {
     1: [
@@ -68,18 +72,18 @@ class Budget(NamedTuple):
     learning_rate: float
     weight_decay: float
     patches: int = 20_000
-    pretraining_epochs: int = 3
-    pretraining_l1: float = 2.0
     dropout: float = 0.0
     # Of `YUVContrastNorm`, so only for colour images.
     chroma_offset: float | None = None
     # With ridges the classifier is solved in closed form.
     ridges: tuple[float, ...] | None = None
     # Further arguments of each stage's `Pretraining`.
-    stages: tuple[Options, Options] | None = None
+    stages: tuple[Options, Options] = ({}, {})
 
-    def settings(self) -> Options:
-        return {key: value for key, value in self._asdict().items() if value is not None}
+    def settings(self, row: Row) -> Options:
+        """What bears on `row`."""
+        idle = () if row.pretrains else ("patches", "stages")
+        return {k: v for k, v in self._asdict().items() if v is not None and k not in idle}
 
 
 # With 30 images a class, barely sparse codes generalise best.
@@ -88,8 +92,6 @@ CALTECH_BUDGET = Budget(
     batch_size=12,
     learning_rate=0.01,
     weight_decay=0.0,
-    pretraining_epochs=2,
-    pretraining_l1=0.7,
     ridges=(0.2, 0.6, 1.8),
     stages=({"max_iterations": 10}, {"max_iterations": 10, "l1": 3.0, "discriminative_weight": 15}),
 )
@@ -139,12 +141,7 @@ def train(
     checkpoint_dir: Path | None = None,
     verbose: int = 1,
 ) -> dict[str, dict[str, list[float]]]:
-    shared = {
-        "patches": budget.patches,
-        "epochs": budget.pretraining_epochs,
-        "l1": budget.pretraining_l1,
-    }
-    stages = (budget.stages or ({}, {}))[: len(model.stages)]
+    stages = budget.stages[: len(model.stages)]
     return kc.training.fit_protocol(
         model,
         *data,
@@ -155,7 +152,7 @@ def train(
         learning_rate=budget.learning_rate,
         weight_decay=budget.weight_decay,
         ridges=budget.ridges,
-        pretraining=[kc.training.Pretraining(**shared | own) for own in stages],
+        pretraining=[kc.training.Pretraining(patches=budget.patches, **own) for own in stages],
         checkpoint_dir=checkpoint_dir,
         seed=model.seed,
         verbose=verbose,
@@ -177,11 +174,10 @@ def budget(table: int, row: Row, **changes: Any) -> Budget:
     elif classifier not in (None, "ridge" if shared.ridges else "logistic"):
         raise ValueError(f"--classifier {classifier} does not apply to Table {table}.")
     has_steps = "+" in row.protocol or not shared.ridges
-    pretrains = bool({"U", "D"} & set(row.protocol))
     applies = {
         "epochs": has_steps,
         "dropout": has_steps,
-        "patches": pretrains,
+        "patches": row.pretrains,
         "chroma_offset": table == 2,
     }
     for key in changes:

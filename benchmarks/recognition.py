@@ -72,7 +72,7 @@ def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) ->
     budget = tables.budget(args.table, row, epochs=SEARCH_EPOCHS)
     found = records.recorded(
         args.results / "recognition" / name,
-        budget.settings() | {"images": SEARCH_IMAGES[args.table]},
+        budget.settings(row) | {"images": SEARCH_IMAGES[args.table]},
         lambda: search_lambda(args.table, row, split, budget, args.work / name),
     )
     return max(zip(found["validation"][1:], found["values"][1:], strict=True))[1]
@@ -96,7 +96,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
         draw_filters(model, args.work / name)
         return splits.scores(model, split) | {"logs": logs}
 
-    settings = row._asdict() | budget.settings() | {"seed": seed, "lambda_l1": lambda_l1}
+    settings = row._asdict() | budget.settings(row) | {"seed": seed, "lambda_l1": lambda_l1}
     records.recorded(args.results / "recognition" / name, settings, run)
 
 

@@ -68,7 +68,7 @@ def train_row(
         dropout=0.5 if args.dropout is None else args.dropout,
         seed=args.seed,
     )
-    pretraining = kc.training.Pretraining(patches=args.patches or 20_000, epochs=3, l1=2.0)
+    pretraining = kc.training.Pretraining(patches=args.patches or 20_000)
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1
     kc.training.fit_protocol(
