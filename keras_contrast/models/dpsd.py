@@ -65,6 +65,9 @@ class DPSD(SelfSupervisedModel):
             dictionary reconstructs worst.
         classifier_input: `"signed"` is the paper's `Uz`. `"magnitude"` is `U|z|`, which suits
             patches, whose sign says little about their class; `E` is then not convex.
+        classifier_multiplier: `U` is this times the classifier's kernel, so a small one slows its
+            learning. FISTA's step shrinks as `discriminative_weight · ‖U‖²` grows, until `z*` no
+            longer leaves the encoder's prediction; with a large weight, use about `0.3 / √weight`.
         dictionary: Atoms to start from, shaped like the `dictionary` attribute. They are scaled
             to unit length.
         train_dictionary: Whether the atoms learn; if not, only the encoder and the classifier do.
@@ -91,6 +94,7 @@ class DPSD(SelfSupervisedModel):
         max_iterations: int = 50,
         reseed: bool = True,
         classifier_input: str = "signed",
+        classifier_multiplier: float = 1.0,
         dictionary: Any = None,
         train_dictionary: bool = True,
         seed: int | None = None,
@@ -119,6 +123,9 @@ class DPSD(SelfSupervisedModel):
         self.max_iterations = _checks.integer("max_iterations", max_iterations)
         self.classifier_input = _checks.choice(
             "classifier_input", classifier_input, ("signed", "magnitude")
+        )
+        self.classifier_multiplier = _checks.positive(
+            "classifier_multiplier", classifier_multiplier
         )
         self.reseed, self.seed = bool(reseed), seed
         self._dictionary = Dictionary(
@@ -206,14 +213,15 @@ class DPSD(SelfSupervisedModel):
 
     def _logits(self, codes: Tensor) -> Tensor:
         signed = self.classifier_input == "signed"
-        return self.classifier(pool(codes if signed else magnitude(codes)))
+        pooled = pool(codes if signed else magnitude(codes))
+        return self.classifier(pooled * self.classifier_multiplier)
 
     def _energy(self, labels: Tensor = None) -> Energy:
         atoms, term = self._dictionary.atoms, None
         if labels is not None:
             kernel, bias = (widen(ops.convert_to_tensor(w)) for w in self.classifier.weights)
             weight = constant_like(np.array(self.discriminative_weight), atoms)
-            term = LabelTerm(labels, kernel, bias, weight)
+            term = LabelTerm(labels, kernel * self.classifier_multiplier, bias, weight)
         steered = self.sparsity is not None
         l1 = widen(self._penalty.l1) if steered else constant_like(np.array(self._l1), atoms)
         return Energy(self._layout, self.classifier_input == "magnitude", atoms, l1, term)
@@ -411,6 +419,7 @@ class DPSD(SelfSupervisedModel):
             "max_iterations": self.max_iterations,
             "reseed": self.reseed,
             "classifier_input": self.classifier_input,
+            "classifier_multiplier": self.classifier_multiplier,
             "dictionary": serialized(self._dictionary.start),
             "train_dictionary": self._dictionary.learns,
             "seed": self.seed,

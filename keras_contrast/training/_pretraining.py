@@ -24,6 +24,8 @@ _INITIAL_GAIN = 0.1
 _PATCH_SPARSITY, _CONVOLUTIONAL_SPARSITY = 0.85, 0.9
 # A cross-entropy is a few units, while a sample's energy grows with its number of values.
 _LABEL_WEIGHT_PER_VALUE = 0.03
+# The label term's weight on each code, times the square of the classifier's multiplier.
+_LABEL_STIFFNESS = 0.1
 _PLAIN = {"padding": "valid", "strides": 1, "data_format": "channels_last"}
 
 
@@ -123,6 +125,14 @@ class SparseLearner:
             mean = [self.checkpoints.settle(f"{phase}_mean_{i}", m) for i, m in enumerate(mean)]
         return _filled(self.settings, **defaults), np.asarray(mean, "float32")
 
+    def _classifier_multiplier(self, weight: float, x: Array) -> float:
+        """A classifier that grew at the full rate would stall the search for the codes."""
+        if self.checkpoints.record["format"] == 1 or not weight:
+            return 1.0
+        window = self.encoder.kernel_size if self.convolutional else None
+        positions = np.prod(np.subtract(x.shape[1:3], window) + 1) if window else 1
+        return min(1.0, math.sqrt(_LABEL_STIFFNESS * positions / weight))
+
     def learn(self, phase: str, x: Array, y: Array | None, classes: int | None) -> None:
         """Train on what `draw` gave, going on from any earlier phase."""
         encoder, (settings, mean) = self.encoder, self._settings_and_mean(phase, x)
@@ -143,12 +153,14 @@ class SparseLearner:
             "dtype": encoder.variable_dtype,
         }
         twin = type(encoder).from_config({**encoder.get_config(), **_PLAIN, **own})
+        weight = settings.discriminative_weight * gain**2
         model = DPSD(
             twin,
             classes,
             l1=settings.l1 * gain,
             sparsity=settings.sparsity,
-            discriminative_weight=settings.discriminative_weight * gain**2,
+            discriminative_weight=weight,
+            classifier_multiplier=self._classifier_multiplier(weight, x),
             classifier_input=settings.classifier_input,
             max_iterations=settings.max_iterations,
             dictionary=self.atoms,
