@@ -77,23 +77,22 @@ class Budget(NamedTuple):
     chroma_offset: float | None = None
     # With ridges the classifier is solved in closed form.
     ridges: tuple[float, ...] | None = None
-    # Further arguments of each stage's `Pretraining`.
-    stages: tuple[Options, Options] = ({}, {})
+    # Further arguments of `Pretraining`.
+    pretraining: Options | None = None
 
     def settings(self, row: Row) -> Options:
         """What bears on `row`."""
-        idle = () if row.pretrains else ("patches", "stages")
+        idle = () if row.pretrains else ("patches", "pretraining")
         return {k: v for k, v in self._asdict().items() if v is not None and k not in idle}
 
 
-# With 30 images a class, barely sparse codes generalise best.
 CALTECH_BUDGET = Budget(
     epochs=2,
     batch_size=12,
     learning_rate=0.01,
     weight_decay=0.0,
     ridges=(0.2, 0.6, 1.8),
-    stages=({"max_iterations": 10}, {"max_iterations": 10, "l1": 3.0, "discriminative_weight": 15}),
+    pretraining={"epochs": 2, "max_iterations": 10},
 )
 BUDGETS = {
     1: CALTECH_BUDGET,
@@ -141,7 +140,6 @@ def train(
     checkpoint_dir: Path | None = None,
     verbose: int = 1,
 ) -> dict[str, dict[str, list[float]]]:
-    stages = budget.stages[: len(model.stages)]
     return kc.training.fit_protocol(
         model,
         *data,
@@ -152,7 +150,7 @@ def train(
         learning_rate=budget.learning_rate,
         weight_decay=budget.weight_decay,
         ridges=budget.ridges,
-        pretraining=[kc.training.Pretraining(patches=budget.patches, **own) for own in stages],
+        pretraining=kc.training.Pretraining(patches=budget.patches, **budget.pretraining or {}),
         checkpoint_dir=checkpoint_dir,
         seed=model.seed,
         verbose=verbose,

@@ -18,7 +18,7 @@ import keras_contrast as kc
 from keras_contrast.scripts._recognition import draw_filters, score
 
 ROWS = {1: [1, 2, 6, 9, 10, 11], 2: [1, 2, 3, 4, 8, 9, 10, 11], 3: [1, 2]}
-LAMBDAS = [0, 0.04, 0.4, 4]
+LAMBDAS, SEARCHED_ROW = [0, 0.04, 0.4, 4], {1: 2, 2: 4}
 # A search trains on a part of the training images, for this many epochs.
 SEARCH_IMAGES, SEARCH_EPOCHS = {1: 1020, 2: 9600}, 2
 CIFAR_VALIDATION = 5000
@@ -66,8 +66,9 @@ def search_lambda(
     return {"values": values, "validation": accuracies}
 
 
-def choose_lambda(number: int, split: splits.Split, args: argparse.Namespace) -> float:
-    """The best penalty above zero; the row with none is in the table already."""
+def choose_lambda(split: splits.Split, args: argparse.Namespace) -> float:
+    """The best penalty above zero for the table's first row that has one."""
+    number = SEARCHED_ROW[args.table]
     name, row = f"lambda-table-{args.table}-row-{number}", tables.TABLES[args.table][number - 1]
     budget = tables.budget(args.table, row, epochs=SEARCH_EPOCHS)
     found = records.recorded(
@@ -85,7 +86,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
     budget = tables.budget(args.table, row, **changes)
     # Runs with changes are kept apart from those that share the table's budget.
     name = "".join(f"{key}-{value}-" for key, value in changes.items()) + name
-    lambda_l1 = choose_lambda(number, split, args) if "L1" in row.protocol else 0.0
+    lambda_l1 = choose_lambda(split, args) if "L1" in row.protocol else 0.0
 
     def run() -> records.Record:
         model = tables.network(args.table, row, split, budget, seed, lambda_l1)

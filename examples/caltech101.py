@@ -97,10 +97,7 @@ def train_row(
         dropout=args.dropout or 0.0,
         seed=args.seed,
     )
-    both = {"patches": args.patches or 20_000, "epochs": 2, "max_iterations": 10}
-    # With 30 images a class, barely sparse codes generalise best.
-    first = kc.training.Pretraining(l1=0.7, **both)
-    second = kc.training.Pretraining(l1=3.0, discriminative_weight=15, **both)
+    patches = args.patches or 20_000
     is_logistic = args.classifier == "logistic"
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1
@@ -114,7 +111,7 @@ def train_row(
         learning_rate=(2e-3 if is_logistic else 0.01) / slowing,
         weight_decay=0.0,
         ridges=None if is_logistic else (0.2, 0.6, 1.8),
-        pretraining=[first, second],
+        pretraining=kc.training.Pretraining(patches=patches, epochs=2, max_iterations=10),
         checkpoint_dir=args.output / "checkpoints",
         seed=args.seed,
     )

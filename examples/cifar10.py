@@ -80,7 +80,7 @@ def train_row(
         batch_size=80,
         learning_rate=5e-3 / slowing,
         weight_decay=0.15 * slowing,
-        pretraining=[pretraining] * len(model.stages),
+        pretraining=pretraining,
         checkpoint_dir=args.output / "checkpoints",
         seed=args.seed,
     )

@@ -65,8 +65,7 @@ def test_the_examples_and_the_benchmark_train_a_row_alike(
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
         given = call.arguments
-        stages = parse_protocol(given["protocol"], len(given["model"].stages))
-        assert len(stages) == len(given["pretraining"])
+        parse_protocol(given["protocol"], len(given["model"].stages))
         calls.append(describe({**given, "checkpoint_dir": None}))
 
     monkeypatch.setattr(training, "fit_protocol", record)
