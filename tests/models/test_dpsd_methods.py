@@ -145,3 +145,13 @@ def test_other_convolutional_encoders(encoder, shape):
 def test_mistakes(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_the_classifier_multiplier_scales_the_kernel_in_logits_and_energy_alike():
+    y, plain, slowed = np.arange(6) % 3, dense(3), dense(3, classifier_multiplier=0.25)
+    slowed = DPSD.from_config(slowed.get_config())
+    slowed.build(X.shape)
+    slowed.set_weights(plain.get_weights())
+    slowed.classifier.kernel.assign(4 * array(plain.classifier.kernel))
+    assert_allclose(slowed.classify(X), plain.classify(X), atol=1e-5)
+    assert_allclose(slowed.infer(X, y), plain.infer(X, y), atol=1e-5)

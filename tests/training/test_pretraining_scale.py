@@ -48,3 +48,15 @@ def test_by_default_large_patches_get_sparse_codes_and_a_label_term_that_counts(
     )
     assert default["sparsity"][-1] == pytest.approx(0.85, abs=0.03)
     assert default["accuracy"][-1] > faint["accuracy"][-1] + 0.05
+
+
+def test_the_label_term_leaves_the_codes_able_to_reconstruct():
+    y = np.arange(512) % 2
+    codes = normal(512, 32) * (normal(512, 32, seed=1) > 1)
+    x = (codes @ normal(32, 800, seed=2)).reshape(512, 5, 5, 32)
+    options = {"epochs": 6, "batch_size": 16, "max_iterations": 10, "discriminative_weight": 200}
+    without, with_labels = (
+        learn(LISTAEncoder(32, 5, seed=0), x, labels, **options)["reconstruction"][-1]
+        for labels in (None, y)
+    )
+    assert with_labels < 1.3 * without
