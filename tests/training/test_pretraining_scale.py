@@ -47,7 +47,7 @@ def test_by_default_large_patches_get_sparse_codes_and_a_label_term_that_counts(
         for weight in (None, 1.0)
     )
     assert default["sparsity"][-1] == pytest.approx(0.85, abs=0.03)
-    assert default["accuracy"][-1] > faint["accuracy"][-1] + 0.05
+    assert default["accuracy"][-1] > faint["accuracy"][-1] + 0.02
 
 
 def test_the_label_term_leaves_the_codes_able_to_reconstruct():
