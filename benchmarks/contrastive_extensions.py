@@ -7,12 +7,22 @@ from pathlib import Path
 import keras
 import numpy as np
 import records
-from contrastive_paper import PATCHES, SIZE, Patches, fit_full_batch, papers_model, parser, scores
+from contrastive_paper import (
+    DIMENSIONS,
+    PATCHES,
+    SIZE,
+    Patches,
+    fit_full_batch,
+    papers_model,
+    parser,
+    scores,
+)
 
 import keras_contrast as kc
 
 MANY_PATCHES, EPOCHS, BATCH = 800_000, 2, 500
 DEEPEST = {"scorer": {"units": 256, "pools": 256, "hidden": 128}, "rounds": 5, "rate": 0.01}
+SIGNED = {"units": 256, "pools": 192, "signed": 64, "hidden": 128}
 
 
 def recipe(model: keras.Model, epochs: int) -> keras.Model:
@@ -48,9 +58,19 @@ def deeper(
     return result
 
 
-def deepest(patches: Patches) -> records.Record:
+def signed_scorer() -> keras.Model:
+    """Energies cannot tell a dark line from a bright one, so some units keep their sign."""
+    keras.utils.set_random_seed(0)
+    x, dense = keras.Input((DIMENSIONS,)), functools.partial(keras.layers.Dense, activation="silu")
+    start = keras.initializers.RandomNormal(stddev=DIMENSIONS**-0.5)
+    filters = keras.layers.Dense(SIGNED["units"], use_bias=False, kernel_initializer=start)
+    parts = [kc.layers.EnergyPooling(SIGNED["pools"])(filters(x)), dense(SIGNED["signed"])(x)]
+    hidden = dense(SIGNED["hidden"])(keras.layers.Concatenate()(parts))
+    return keras.Model(x, keras.layers.Dense(1)(hidden + dense(SIGNED["hidden"])(hidden)))
+
+
+def deepest(patches: Patches, scorer: keras.layers.Layer) -> records.Record:
     """With the novelty detector's recipe: new data in every step, mirroring, and weight decay."""
-    scorer = kc.models.PooledScorer(**DEEPEST["scorer"], seed=0)
     model = kc.models.ContrastiveNoise(whitening=patches.whitening, scorer=scorer, seed=0)
     steps = DEEPEST["rounds"] * MANY_PATCHES // BATCH
     rates = keras.optimizers.schedules.CosineDecay(
@@ -182,7 +202,10 @@ def main() -> None:
             settings = {"patches": MANY_PATCHES, "epochs": EPOCHS, "batch": BATCH, "seed": 0}
             run = functools.partial(deeper, seen, layers, reference, unseen, figure)
             records.recorded(folder / f"layers-{layers}-{name}", settings, run)
-    records.recorded(folder / "deepest", DEEPEST, lambda: deepest(patches))
+    pooled = kc.models.PooledScorer(**DEEPEST["scorer"], seed=0)
+    records.recorded(folder / "deepest", DEEPEST, lambda: deepest(patches, pooled))
+    settings = DEEPEST | {"scorer": SIGNED}
+    records.recorded(folder / "signed", settings, lambda: deepest(patches, signed_scorer()))
     figure = args.figures / "contrastive-u0.png"
     records.recorded(folder / "u0", {"seed": 0}, lambda: search_u0(patches, args.work, figure))
     for filters in ("random", "psd", "contrastive"):
