@@ -37,6 +37,7 @@ _ACTIVE_CODES, _FISTA_ITERATIONS = 10, 10
 _KMEANS_ROUNDS_PER_EPOCH = 4
 _WHITENING_RIDGE = 0.1
 _CONTRASTIVE_BATCH, _CONTRASTIVE_RATE, _CONTRASTIVE_PASSES_PER_EPOCH = 500, 0.03, 4
+_CONTRASTIVE_VARIANCE = 0.9
 _MEASURED_PATCHES = 5000
 
 
@@ -115,7 +116,11 @@ class Pretrainer:
         _set_filters(encoder, filters if matrix is None else matrix @ filters, rows)
 
     def _contrast(self, phase: str, x: Array, units: int, epochs: int) -> Array:
-        whitening = layers.Whitening(method="zca", dtype="float32")
+        # Whitened, the faintest directions would give noise away, and take up the units.
+        variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(x.T)))[::-1]
+        strong = np.searchsorted(variances.cumsum(), _CONTRASTIVE_VARIANCE * variances.sum()) + 1
+        components = int(self.checkpoints.settle(f"{phase}_components", int(strong)))
+        whitening = layers.Whitening(components, dtype="float32")
         whitening.adapt(x)
         model = ContrastiveNoise(
             units, "squared_threshold", whitening=whitening, seed=self.seed, dtype="float32"
@@ -126,7 +131,7 @@ class Pretrainer:
         model.compile(cosine_adam(_CONTRASTIVE_RATE, epochs * len(feed)))
         if remaining := remaining_epochs(phase, model, epochs, self.checkpoints):
             run_phase(phase, model, feed, remaining, self.checkpoints, verbose=self.verbose)
-        return model.kernel.T
+        return model.features
 
 
 def _predictor(units: int, size: int, seed: int | None) -> Encoder:
