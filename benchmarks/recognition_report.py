@@ -1,6 +1,6 @@
 """The docs' tables of recognition results, for `report.py`."""
 
-import math
+import itertools
 import statistics
 from collections.abc import Iterator
 
@@ -40,13 +40,6 @@ def _minutes(runs: list[dict]) -> str:
     return f"{runs[0]['cpu_seconds'] / 60:.0f}" if runs else ""
 
 
-def _deviation(table: int) -> float:
-    """Between the runs of the data set's most repeated row."""
-    table = 2 if table == 2 else 1
-    runs = max((_runs(table, row) for row in range(1, len(TABLES[table]) + 1)), key=len)
-    return statistics.stdev(run["scores"]["test"] for run in runs)
-
-
 def _paper_table(table: int) -> Rows:
     validation = [] if table == 2 else ["Validation, seed 0"]
     yield ["Row", "Encoder", "Pooling", "Protocol", "Paper", "Ours", *validation, "Core-minutes"]
@@ -77,20 +70,23 @@ def table_3() -> Rows:
 
 
 def shifted_colour() -> Rows:
-    yield ["Chroma offset", "Epochs", "Row 3, R+R+", "Row 11, Dc+D+"]
+    yield ["Chroma offset", "Epochs", "Row 3, R+R+"]
     for changes in ("", "chroma_offset-3.0-", "epochs-8-chroma_offset-3.0-"):
-        random, pretrained = (_runs(2, row, changes=changes) for row in (3, 11))
-        settings = pretrained[0]["settings"]
-        yield [
-            f"{settings.get('chroma_offset', 0):g}",
-            settings["epochs"],
-            _summary(random, "test"),
-            _summary(pretrained, "test"),
-        ]
+        runs = _runs(2, 3, changes=changes)
+        settings = runs[0]["settings"]
+        yield [f"{settings.get('chroma_offset', 0):g}", settings["epochs"], _summary(runs, "test")]
+
+
+def few_label_claims() -> Rows:
+    yield ["Labels", "Start", "Frozen", "Fine-tuned", "Chosen rate"]
+    for labels, start in itertools.product((1000, 5000), ("RR", "UU", "DD")):
+        for run in load(f"recognition/few-{labels}-{start}"):
+            accuracies = (f"{run['scores'][key]:.1f}" for key in ("frozen", "fine_tuned"))
+            yield [f"{labels:,}", start, *accuracies, f"{run['scores']['rate']:g}"]
 
 
 def claims() -> Rows:
-    yield ["Claim", "Data", "Rows", "Paper's gain", "Ours", "Noise"]
+    yield ["Claim", "Data", "Rows", "Paper's gain", "Ours"]
     for claim, table, *numbers in CLAIMS:
         first, second = (TABLES[table][number - 1].paper for number in numbers)
         ours = [run["scores"]["test"] for number in numbers for run in _runs(table, number, 0)]
@@ -100,7 +96,6 @@ def claims() -> Rows:
             "Table {}: {} − {}".format(table, *numbers),
             f"{first - second:+.1f}",
             f"{ours[0] - ours[1]:+.1f}" if len(ours) == 2 else "not measured",
-            f"{math.sqrt(2) * _deviation(table):.1f}",
         ]
 
 

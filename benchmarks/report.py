@@ -191,6 +191,12 @@ def depth() -> Rows:
         ]
 
 
+def longer() -> Rows:
+    yield ["Scorer", "Fresh patches"]
+    yield ["`PooledScorer(hidden=128)`", scores("contrastive/deepest")["fresh"]]
+    yield ["With signed units and a second hidden layer", scores("contrastive/signed")["fresh"]]
+
+
 def race() -> Rows:
     record = scores("contrastive/race")
     yield ["Recipe", f"Epochs to an error of {record['goal']:.3f}", "Seconds", "Compiling, s"]
@@ -251,6 +257,21 @@ def novelty() -> Rows:
 def novelty_kinds() -> Rows:
     kinds = ("blowhole", "break", "crack", "fray", "uneven")
     return _novelty_rows({kind: kind.capitalize() for kind in kinds})
+
+
+def novelty_scorers() -> Rows:
+    yield ["Scorer", "Area, images", "Area, pixels"]
+    for name, title in {
+        "plain": "`Conv2D` and ReLU",
+        "nonlinearity": "`Conv2D` and `LearnedNonlinearity`",
+        "contrast": "`LocalContrastNorm`, `Conv2D` and ReLU",
+        "encoder": "`LocalContrastNorm`, `LinearEncoder` and ReLU",
+        "pretrained": "The same, started by `pretrain`",
+        "energy": "`LocalContrastNorm`, and the codes and residual of `UnrolledLISTA`",
+        "default": "The default scorer",
+    }.items():
+        areas = scores(f"novelty/scorer-{name}")["validation"]
+        yield [title, *(f"{areas[key]:.2f}" for key in ("images", "pixels"))]
 
 
 def _few_labels(task: str, counts: tuple[int, ...]) -> Rows:
