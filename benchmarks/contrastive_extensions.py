@@ -202,8 +202,8 @@ def main() -> None:
             settings = {"patches": MANY_PATCHES, "epochs": EPOCHS, "batch": BATCH, "seed": 0}
             run = functools.partial(deeper, seen, layers, reference, unseen, figure)
             records.recorded(folder / f"layers-{layers}-{name}", settings, run)
-    pooled = kc.models.PooledScorer(**DEEPEST["scorer"], seed=0)
-    records.recorded(folder / "deepest", DEEPEST, lambda: deepest(patches, pooled))
+    pooled = functools.partial(kc.models.PooledScorer, **DEEPEST["scorer"], seed=0)
+    records.recorded(folder / "deepest", DEEPEST, lambda: deepest(patches, pooled()))
     settings = DEEPEST | {"scorer": SIGNED}
     records.recorded(folder / "signed", settings, lambda: deepest(patches, signed_scorer()))
     figure = args.figures / "contrastive-u0.png"
