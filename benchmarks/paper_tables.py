@@ -77,8 +77,8 @@ class Budget(NamedTuple):
     chroma_offset: float | None = None
     # With ridges the classifier is solved in closed form.
     ridges: tuple[float, ...] | None = None
-    # Further arguments of `Pretraining`.
-    pretraining: Options | None = None
+    # Further arguments of `Pretraining`, for each stage.
+    pretraining: tuple[Options, ...] | None = None
 
     def settings(self, row: Row) -> Options:
         """What bears on `row`."""
@@ -86,13 +86,15 @@ class Budget(NamedTuple):
         return {k: v for k, v in self._asdict().items() if v is not None and k not in idle}
 
 
+_BRIEF = {"epochs": 2, "max_iterations": 10}
 CALTECH_BUDGET = Budget(
     epochs=2,
     batch_size=12,
     learning_rate=0.01,
     weight_decay=0.0,
     ridges=(0.2, 0.6, 1.8),
-    pretraining={"epochs": 2, "max_iterations": 10},
+    # Sparse codes give stage one its edge filters. Stage two scores better with dense ones.
+    pretraining=(_BRIEF, _BRIEF | {"sparsity": 0.5}),
 )
 BUDGETS = {
     1: CALTECH_BUDGET,
@@ -140,6 +142,7 @@ def train(
     checkpoint_dir: Path | None = None,
     verbose: int = 1,
 ) -> dict[str, dict[str, list[float]]]:
+    options = budget.pretraining or [{}] * len(model.stages)
     return kc.training.fit_protocol(
         model,
         *data,
@@ -150,7 +153,7 @@ def train(
         learning_rate=budget.learning_rate,
         weight_decay=budget.weight_decay,
         ridges=budget.ridges,
-        pretraining=kc.training.Pretraining(patches=budget.patches, **budget.pretraining or {}),
+        pretraining=[kc.training.Pretraining(patches=budget.patches, **each) for each in options],
         checkpoint_dir=checkpoint_dir,
         seed=model.seed,
         verbose=verbose,

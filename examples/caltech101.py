@@ -97,7 +97,13 @@ def train_row(
         dropout=args.dropout or 0.0,
         seed=args.seed,
     )
-    patches = args.patches or 20_000
+    # Sparse codes give stage one its edge filters. Stage two scores better with dense ones.
+    pretraining = [
+        kc.training.Pretraining(
+            patches=args.patches or 20_000, epochs=2, max_iterations=10, sparsity=sparsity
+        )
+        for sparsity in (None, 0.5)
+    ]
     is_logistic = args.classifier == "logistic"
     # At the LISTA encoder's learning rate, the second stage of tanh encoders saturates.
     slowing = 4 if row.encoder == "tanh" else 1
@@ -111,7 +117,7 @@ def train_row(
         learning_rate=(2e-3 if is_logistic else 0.01) / slowing,
         weight_decay=0.0,
         ridges=None if is_logistic else (0.2, 0.6, 1.8),
-        pretraining=kc.training.Pretraining(patches=patches, epochs=2, max_iterations=10),
+        pretraining=pretraining,
         checkpoint_dir=args.output / "checkpoints",
         seed=args.seed,
     )

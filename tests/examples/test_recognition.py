@@ -66,6 +66,8 @@ def test_the_examples_and_the_benchmark_train_a_row_alike(
         call.apply_defaults()
         given = call.arguments
         parse_protocol(given["protocol"], len(given["model"].stages))
+        if isinstance(given["pretraining"], training.Pretraining):
+            given["pretraining"] = [given["pretraining"]] * len(given["model"].stages)
         calls.append(describe({**given, "checkpoint_dir": None}))
 
     monkeypatch.setattr(training, "fit_protocol", record)
