@@ -55,13 +55,23 @@ def pytest_configure(config):
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if isinstance(item, pytest.DoctestItem):
-            item.add_marker("one_backend")
-        elif _backend.NAME == "jax" and item.get_closest_marker("not_jax"):
-            item.add_marker(pytest.mark.skip(reason="JAX would compile each operation by itself"))
+def pytest_addoption(parser):
+    parser.addoption("--any-backend", action="store_true", help="ignore the `on` marks")
+
+
+def _backends_of(item):
+    named = {name for mark in item.iter_markers("on") for name in mark.args}
+    assert named <= {"tensorflow", "jax", "torch"}, item.nodeid
+    if isinstance(item, pytest.DoctestItem) or item.get_closest_marker("slow"):
+        return named or {"tensorflow"}
+    return named or {"tensorflow", "torch"}
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("any_backend"):
+        others = [item for item in items if _backend.NAME not in _backends_of(item)]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if _backend.NAME in _backends_of(item)]
 
 
 def pytest_runtest_setup():

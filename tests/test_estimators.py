@@ -11,7 +11,7 @@ from support import normal
 
 import keras_contrast as kc
 
-pytestmark = pytest.mark.one_backend
+pytestmark = pytest.mark.on("tensorflow")
 X, ATOMS = normal(30, 10).astype("float64"), normalize(normal(14, 10, seed=1).astype("float64"))
 
 

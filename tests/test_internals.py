@@ -10,11 +10,11 @@ from support import tensorflow_only
 
 from keras_contrast import _internals
 
+pytestmark = pytest.mark.on("tensorflow", "jax", "torch")
 PRIVATE_MODULES = r"keras\.src|keras_tuner\.src|tensorflow\.(?:python|compiler)|__internal__|jax\._"
 HOMES = {"_internals.py", "tuning/_internals.py", "tuning/_tuners.py"}
 
 
-@pytest.mark.one_backend
 def test_no_other_module_uses_a_private_part():
     dense = keras.layers.Dense(1)
     model = keras.Sequential([dense])

@@ -5,6 +5,8 @@ from support import array, normal
 
 from keras_contrast.optimizers import Rprop
 
+pytestmark = pytest.mark.on("tensorflow", "jax", "torch")
+
 
 def test_steps_grow_shrink_and_stay_in_bounds():
     weight, optimizer, path = keras.Variable([0.0]), Rprop(1.5, min_step=0.6), []

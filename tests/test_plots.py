@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from keras_contrast import plots
 
+pytestmark = pytest.mark.on("tensorflow")
 FILTERS = np.random.default_rng(0).normal(size=(5, 4, 4))
 # Invalid as mathtext, and hidden by a default legend.
 TEXT = r"_costs $\oops{$"

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 from keras_contrast.analysis.gabors import fit_gabors
 
+pytestmark = pytest.mark.on("tensorflow")
+
 
 def gabor(frequency=0.2, angle=1.0, phase=0.5, center=(6.0, 8.0), sigma=(1.8, 2.6)):
     y, x = np.mgrid[:14, :16] - np.reshape(center, (2, 1, 1))

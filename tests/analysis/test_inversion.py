@@ -4,6 +4,8 @@ from support import array, normal
 
 from keras_contrast import analysis, layers, models
 
+pytestmark = pytest.mark.on("tensorflow", "jax", "torch")
+
 
 def test_recovers_the_input_of_an_injective_stage_and_leaves_it_unchanged():
     model = models.Recognizer([layers.TanhEncoder(8, 3, padding="same", seed=0)], 2)

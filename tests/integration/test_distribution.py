@@ -11,10 +11,8 @@ from support import BACKEND
 
 from keras_contrast import layers, models
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(BACKEND == "torch", reason="Keras has no data parallelism on this backend"),
-]
+# Keras has no data parallelism on PyTorch.
+pytestmark = [pytest.mark.slow, pytest.mark.on("tensorflow", "jax")]
 if BACKEND == "tensorflow":
     import tensorflow as tf
 

@@ -19,8 +19,18 @@ def test_the_catalogue_is_complete():
     assert trainable <= {*MODELS, *LAYERS}
 
 
+# Other tests train the rest under TensorFlow's XLA.
+ON_TENSORFLOW = {
+    name: [pytest.mark.on("tensorflow")] for name in ("DPSD", "Denoiser", "Recognizer")
+}
+
+
 @pytest.mark.compiled
-@every_model
+@pytest.mark.parametrize(
+    ("create", "y"),
+    [pytest.param(*MODELS[name], id=name, marks=ON_TENSORFLOW.get(name, ())) for name in MODELS],
+)
+@pytest.mark.on("jax", "torch")
 def test_tf_data_with_validation_weights_and_callbacks(create, y, tmp_path):
     tf = pytest.importorskip("tensorflow")
     batches = tf.data.Dataset.from_tensor_slices
@@ -46,6 +56,7 @@ def test_tf_data_with_validation_weights_and_callbacks(create, y, tmp_path):
 @tensorflow_only
 @pytest.mark.compiled
 @every_model
+@pytest.mark.on("tensorflow")
 def test_xla_is_the_default_and_can_be_turned_off(create, y):
     model = create()
     model.compile("adam")

@@ -1,6 +1,7 @@
 import pytest
 from support import BACKEND, run_python
 
+pytestmark = pytest.mark.on("jax")
 NEW_LIBRARIES = """
 import sys
 import keras

@@ -13,9 +13,13 @@ from keras_contrast._ops import paths
 PATHS = ["direct", "patches", "fourier"]
 
 
-@pytest.mark.parametrize(("steps", "self_inhibition"), [(0, False), (1, False), (3, True)])
+@pytest.mark.parametrize(
+    ("steps", "self_inhibition"),
+    [(0, False), (1, False), pytest.param(3, True, marks=pytest.mark.on("tensorflow", "jax"))],
+)
 @pytest.mark.parametrize("size", [None, 3])
 @pytest.mark.parametrize("xla", XLA_MODES)
+@pytest.mark.on("torch")
 def test_lista(steps, self_inhibition, size, xla):
     x = normal(2, 7, 6, 3)
     layer = layers.LISTAEncoder(
@@ -53,6 +57,7 @@ def test_kernel_multiplier_changes_only_the_stored_kernel():
     assert_allclose(slow.get_weights()[0], 8 * plain.get_weights()[0])
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_lista_on_maps_large_enough_to_be_summed_in_slices():
     x = normal(2, 45, 41, 1)
     layer = perturb(layers.LISTAEncoder(21, 3, self_inhibition=True), x.shape)
@@ -69,11 +74,14 @@ def test_lista_on_maps_large_enough_to_be_summed_in_slices():
     ("shape", "size", "strides", "padding"),
     [
         ((3, 13, 8, 2), (5, 4), (1, 1), "valid"),
-        ((2, 11, 14, 3), (4, 3), (2, 3), "same"),
+        pytest.param(
+            (2, 11, 14, 3), (4, 3), (2, 3), "same", marks=pytest.mark.on("tensorflow", "jax")
+        ),
         ((2, 5, 5, 2), (5, 5), (1, 1), "valid"),
-        ((1, 101, 67, 1), (7, 7), (1, 1), "valid"),
+        pytest.param((1, 101, 67, 1), (7, 7), (1, 1), "valid", marks=pytest.mark.on("tensorflow")),
     ],
 )
+@pytest.mark.on("torch")
 def test_tanh_on_every_path(path, shape, size, strides, padding):
     layer = layers.TanhEncoder(4, size, strides=strides, padding=padding, implementation=path)
 
@@ -119,6 +127,7 @@ def test_paths_load_each_others_weights(tmp_path):
         assert_allclose(array(model(x)), array(models[0](x)), atol=1e-5)
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_options_act_on_the_values_in_effect():
     kernel, inhibition = normal(2000, 300), normal(300, 300, seed=1)
     layer = layers.LISTAEncoder(

@@ -82,8 +82,8 @@ def test_rectifier_and_power():
         assert_matches(layers.PowerNorm(power, epsilon=0.01), x * (x < 1), root)
 
 
-@pytest.mark.one_backend
 @given(sides, sides)
+@pytest.mark.on("tensorflow")
 def test_pooling_of_any_size(height, width):
     x = normal(2, height, width, 2)
     down, across = ((np.arange(side) + 0.5) / side for side in (height, width))
@@ -138,7 +138,7 @@ def test_exemplar_similarity_follows_its_formula(exemplars):
     assert_matches(layer, np.float32([*samples[:2], *(5 * normal(2, 9, seed=1))]), formula)
 
 
-@pytest.mark.one_backend
+@pytest.mark.on("tensorflow")
 def test_exemplar_similarity_needs_vectors_that_vary():
     layer = layers.ExemplarSimilarity(4)
     with pytest.warns(UserWarning, match="never adapted"):
@@ -167,7 +167,7 @@ def test_patch_whitening_warns_until_it_is_adapted():
     layer(x)
 
 
-@pytest.mark.one_backend
+@pytest.mark.on("tensorflow")
 def test_invariant_projection_adapts_to_many_pairs_in_bounded_memory(monkeypatch):
     sides, eigh = [], np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sides.append(len(matrix)) or eigh(matrix))

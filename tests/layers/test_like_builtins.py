@@ -26,7 +26,7 @@ class Wrapper(keras.Model):
 
 
 @every_layer
-@pytest.mark.not_jax
+@pytest.mark.on("tensorflow", "torch")
 def test_works_in_every_kind_of_model(name):
     layer, inputs = make(name), keras.Input(SHAPE)
     expected = array(layer(IMAGES))
@@ -36,6 +36,7 @@ def test_works_in_every_kind_of_model(name):
 
 
 @pytest.mark.compiled
+@pytest.mark.on("jax", "torch")
 def test_predicts_in_uneven_batches():
     branches = {name: make(name) for name in LAYERS}
     outputs = side_by_side(branches).predict(IMAGES, batch_size=3, verbose=0)
@@ -45,6 +46,7 @@ def test_predicts_in_uneven_batches():
 
 @pytest.mark.compiled
 @pytest.mark.parametrize("xla", XLA_MODES)
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_trains_saves_and_loads(xla, tmp_path):
     def branch(name):
         # This kernel moves only if the layer passes a gradient down.
@@ -65,7 +67,7 @@ def test_trains_saves_and_loads(xla, tmp_path):
 
 
 @every_layer
-@pytest.mark.not_jax
+@pytest.mark.on("torch")
 def test_can_be_frozen(name):
     layer = make(name, trainable=False)
     layer(IMAGES)
@@ -74,8 +76,9 @@ def test_can_be_frozen(name):
 
 @every_layer
 @pytest.mark.parametrize(
-    "policy", [pytest.param("mixed_float16", marks=pytest.mark.not_jax), "mixed_bfloat16"]
+    "policy", ["mixed_float16", pytest.param("mixed_bfloat16", marks=pytest.mark.on("tensorflow"))]
 )
+@pytest.mark.on("torch")
 def test_mixed_precision_on_a_checkerboard(name, policy):
     board = 1000.0 * (np.indices(IMAGES.shape).sum(0) % 2).astype("float32")
     expected, layer = array(call(make(name), board)), make(name, dtype=policy)
@@ -99,7 +102,6 @@ def test_channels_first(name):
 
 
 @pytest.mark.parametrize("name", sorted(set(LAYERS) - FIXED_SIZE))
-@pytest.mark.not_jax
 def test_unknown_image_size(name):
     layer = make(name)
     model = keras.Sequential([keras.Input((None, None, 3)), layer])
@@ -112,7 +114,7 @@ def test_unknown_image_size(name):
 
 
 @every_layer
-@pytest.mark.not_jax
+@pytest.mark.on("torch")
 def test_samples_are_independent(name):
     layer, spoiled = make(name), IMAGES.copy()
     spoiled[1], spoiled[2] = np.nan, 1e6

@@ -41,12 +41,14 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("xla", XLA_MODES)
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_values_and_gradients(case, xla):
     create, formula = CASES[case]
     assert_matches(perturb(create(), X.shape), X, formula, xla)
 
 
 @pytest.mark.parametrize("case", ["squared", "linear", "learned", "abs"])
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_gradients_at_and_inside_the_threshold_are_zero(case):
     x = np.array([[0.0] if case == "abs" else [-2.0, -1.0, 0.0, 2.0]], "float32")
     for slope in gradients(CASES[case][0](), x)[1]:
@@ -57,6 +59,7 @@ def test_gradients_at_and_inside_the_threshold_are_zero(case):
 @example(threshold=0.0, beta=10.0)
 @settings(max_examples=4)
 @given(st.floats(0, 5), st.floats(0.1, 200))
+@pytest.mark.on("jax", "torch")
 def test_shrinkage_is_odd_monotone_and_exact_far_out(xla, threshold, beta):
     x = np.concatenate([np.linspace(0, 10, 50), [100, 1e4]]).astype("float32")[:, None]
     layer = layers.SmoothShrink(threshold, beta)
@@ -71,6 +74,7 @@ def test_shrinkage_is_odd_monotone_and_exact_far_out(xla, threshold, beta):
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("xla", XLA_MODES)
+@pytest.mark.on("jax", "torch")
 def test_nan_stays_nan(case, xla):
     y, _ = gradients(CASES[case][0](), np.full((1, 16), np.nan, "float32"), xla=xla)
     assert np.isnan(y).all()

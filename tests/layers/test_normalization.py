@@ -17,13 +17,14 @@ every_path = pytest.mark.parametrize("path", ["direct", "banded"])
 @pytest.mark.parametrize(
     ("shape", "floor", "across"),
     [
-        ((2, 13, 10, 3), "mean", True),
+        pytest.param((2, 13, 10, 3), "mean", True, marks=pytest.mark.on("tensorflow")),
         ((2, 13, 10, 3), "mean", False),
         ((2, 3, 2, 2), 0.8, True),
-        ((2, 37, 29, 35), "mean", True),
+        pytest.param((2, 37, 29, 35), "mean", True, marks=pytest.mark.on("tensorflow", "jax")),
         ((1, 530, 21, 1), 1.0, False),
     ],
 )
+@pytest.mark.on("torch")
 def test_values_and_gradients(path, shape, floor, across):
     layer = layers.LocalContrastNorm(floor=floor, across_channels=across, implementation=path)
     x = normal(*shape) + 3
@@ -33,8 +34,11 @@ def test_values_and_gradients(path, shape, floor, across):
 
 
 @every_path
-@pytest.mark.parametrize("level", [0, 200, 200.37])
+@pytest.mark.parametrize(
+    "level", [0, 200, pytest.param(200.37, marks=pytest.mark.on("tensorflow", "jax"))]
+)
 @pytest.mark.parametrize("xla", XLA_MODES)
+@pytest.mark.on("torch")
 def test_a_constant_image_gives_zero(path, level, xla):
     x = np.full((2, 13, 11, 3), level, "float32")
     y, (slope,) = gradients(layers.LocalContrastNorm(implementation=path), x, normal(*x.shape), xla)
@@ -73,7 +77,6 @@ def test_cifar_preprocessing(scale, offset):
     assert_allclose(array(layer(rgb * scale)), yuv, atol=1e-3)
 
 
-@pytest.mark.not_jax
 def test_caltech_preprocessing_pads_after_normalising():
     random = np.random.default_rng(0)
     pictures = [random.random((101, 151, 1)), 255 * random.random((151, 61, 1))]

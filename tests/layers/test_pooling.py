@@ -20,6 +20,7 @@ from keras_contrast import layers
         ((1, 137, 61, 1), (10, 6), (5, 4)),
     ],
 )
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_window_pooling(pool, reduce, path, shape, size, strides):
     layer, x = pool(size, strides, implementation=path), normal(*shape)
     assert_matches(
@@ -27,6 +28,7 @@ def test_window_pooling(pool, reduce, path, shape, size, strides):
     )
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_ties_go_to_the_first_place_on_both_paths():
     x = np.random.default_rng(0).integers(2, size=(2, 9, 9, 2)).astype("float32")
     slopes = [

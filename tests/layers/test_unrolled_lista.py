@@ -63,6 +63,7 @@ def test_from_a_dictionary_it_is_ista(atoms, size, options):
 
 
 @pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_a_functional_autoencoder_has_the_right_gradients(tied):
     layer = perturb(UnrolledLISTA(6, steps=3, tied=tied, seed=0), (1, 4), 0.03)
     inputs = keras.Input((4,))

@@ -30,6 +30,7 @@ def uniform_reference(n, seed):
     return keras.random.uniform((n, 6), -1, 5, seed=seed)
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_logit_loss_and_error_follow_the_paper():
     model = create(nonlinearity=layers.SymmetricLogistic(1.0))
     x, y, weights = X[:64], np.arange(64) % 2, np.linspace(0, 2, 64)
@@ -44,6 +45,7 @@ def test_logit_loss_and_error_follow_the_paper():
     assert_allclose(logs["error_rate"], np.average((logits > 0) != y, weights=weights), 1e-5)
 
 
+@pytest.mark.on("jax")
 def test_recovers_the_unmixing_directions_of_sparse_sources():
     sources = np.random.default_rng(0).laplace(size=(8000, 6))
     sources *= np.sqrt(np.abs(sources))
@@ -76,6 +78,7 @@ def test_everything_is_in_raw_space(method):
     assert_allclose(array(model.whitening(model.features + x.mean(0))), model.kernel.T, atol=1e-4)
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_noise_is_fresh_at_every_step():
     model = create()
     model.compile(keras.optimizers.SGD(0.0), metrics=[keras.metrics.BinaryAccuracy(threshold=0)])
@@ -84,6 +87,7 @@ def test_noise_is_fresh_at_every_step():
     assert_allclose(np.add(history["binary_accuracy"], history["error_rate"]), 1, 1e-6)
 
 
+@pytest.mark.on("torch")
 def test_marginal_reference_leaves_nothing_to_learn_from_independent_sources():
     model = create(units=24, reference="marginals")
     assert fit(model, epochs=10)["error_rate"][-1] > 0.47
@@ -91,6 +95,7 @@ def test_marginal_reference_leaves_nothing_to_learn_from_independent_sources():
     assert stats.kurtosis(drawn).min() > 10
 
 
+@pytest.mark.on("torch")
 def test_a_second_layer_learns_dependencies_that_marginals_lack():
     random = np.random.default_rng(0)
     x = normal(8000, 6) * np.repeat(np.exp(random.normal(size=(8000, 3))), 2, 1)
@@ -99,6 +104,7 @@ def test_a_second_layer_learns_dependencies_that_marginals_lack():
     assert model.filters.shape == (12, 6)
 
 
+@pytest.mark.on("torch")
 def test_sample_weights_count_without_labels():
     model = create()
     model.compile(keras.optimizers.SGD(1.0))
@@ -114,11 +120,14 @@ def test_sample_weights_count_without_labels():
     [
         {"nonlinearity": "learned"},
         {"nonlinearity": "logistic", "use_bias": True, "reference": "marginals"},
-        {"nonlinearity": keras.activations.tanh, "reference": uniform_reference},
+        pytest.param(
+            {"nonlinearity": keras.activations.tanh, "reference": uniform_reference},
+            marks=pytest.mark.on("tensorflow"),
+        ),
         {"nonlinearity": "linear_threshold", "dtype": "mixed_float16"},
     ],
 )
-@pytest.mark.not_jax
+@pytest.mark.on("torch")
 def test_survives_saving(options, tmp_path):
     model = create(**options)
     assert np.isfinite(fit(model, X[:2000], validation_split=0.25)["val_error_rate"]).all()
@@ -128,6 +137,7 @@ def test_survives_saving(options, tmp_path):
     assert_allclose(loaded.sample_reference(5, 1), model.sample_reference(5, 1), atol=1e-6)
 
 
+@pytest.mark.on("jax", "torch")
 def test_any_model_can_score_a_stream(tmp_path):
     scorer = keras.Sequential(
         [keras.layers.Dense(9, "relu"), keras.layers.BatchNormalization(), keras.layers.Dense(1)]
@@ -140,6 +150,7 @@ def test_any_model_can_score_a_stream(tmp_path):
     assert_allclose(keras.saving.load_model(tmp_path / "model.keras").features, model.features)
 
 
+@pytest.mark.on("torch")
 def test_flat_patches():
     model = ContrastiveNoise(4)
     model.compile("adam")
@@ -212,6 +223,7 @@ def test_metrics_for_probabilities_get_probabilities():
     ],
 )
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+@pytest.mark.on("torch")
 def test_as_layer_gives_the_responses_to_every_patch(whitening, options, data_format, tmp_path):
     order = (0, 3, 1, 2) if data_format == "channels_first" else (0, 1, 2, 3)
     images = normal(2, 9, 8, 2) + 3
@@ -234,6 +246,7 @@ def test_as_layer_gives_the_responses_to_every_patch(whitening, options, data_fo
 
 
 @pytest.mark.compiled
+@pytest.mark.on("tensorflow")
 def test_log_density_is_that_of_mixed_laplace_sources():
     mixing = np.array([[2.0, 1.0], [-0.5, 1.5]])
     sources = np.random.default_rng(0).laplace(size=(21_000, 2))

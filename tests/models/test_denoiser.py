@@ -53,8 +53,14 @@ class AtLevels(keras.layers.Layer):
 
 
 @pytest.mark.parametrize(
-    ("side", "stride", "xla"), [(4, 2, XLA_MODES[-1]), (3, 2, XLA_MODES[0]), (2, 1, XLA_MODES[0])]
+    ("side", "stride", "xla"),
+    [
+        pytest.param(4, 2, XLA_MODES[-1], marks=pytest.mark.on("tensorflow", "jax")),
+        (3, 2, XLA_MODES[0]),
+        (2, 1, XLA_MODES[0]),
+    ],
 )
+@pytest.mark.on("torch")
 def test_values_and_gradients(side, stride, xla):
     model, sigma = tiny(kernel_size=side, strides=stride), np.float32([0.3, 0.7])
     for seed, weight in enumerate(model.trainable_weights):
@@ -84,7 +90,6 @@ def test_channels_first():
     assert_allclose(np.moveaxis(y, 1, 3), array(tiny()(x)), atol=1e-6)
 
 
-@pytest.mark.not_jax
 def test_without_sigma_it_measures_the_noise():
     model, x = tiny(), 0.1 * normal(1, 96, 96, 1)
     assert_allclose(array(model(x)), array(model([x, np.float32([0.1])])), atol=0.01)
@@ -97,7 +102,7 @@ def true_psnr(model, clean, noisy):
 
 @pytest.mark.eager
 @pytest.mark.parametrize("clean", [True, False])
-@pytest.mark.not_jax
+@pytest.mark.on("torch")
 def test_the_logged_psnr_is_the_true_one(clean):
     crops = np.tile(CROPS, (8, 1, 1, 1))
     noisy = crops + 0.1 * normal(*crops.shape)
@@ -108,8 +113,8 @@ def test_the_logged_psnr_is_the_true_one(clean):
     assert logs["psnr"] == pytest.approx(true_psnr(model, crops, noisy), abs=0.25)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("clean", [True, False])
+@pytest.mark.on("torch")
 def test_training_lowers_the_true_error(clean):
     noisy = CROPS + 0.1 * normal(*CROPS.shape)
     model = tiny(noise_range=(0.1, 0.1))
@@ -131,6 +136,7 @@ def test_training_lowers_the_true_error(clean):
         ("4 axes", (CROPS[..., 0],), True),
     ],
 )
+@pytest.mark.on("torch")
 def test_fit_refuses(message, arguments, clean):
     model = tiny(clean=clean)
     model.compile("adam")
@@ -173,7 +179,6 @@ def test_exports_for_any_size(format, tmp_path):
 
 
 @pytest.mark.eager
-@pytest.mark.one_backend
 def test_noisy_images_are_scored_at_their_own_level():
     noisy, sigma = 0.5 + 0.1 * normal(8, 16, 16, 1), np.full(8, 0.1)
     model = Denoiser(16, 4, steps=2, clean=False)

@@ -23,6 +23,7 @@ def fit(model, *args, **options):
 
 
 @pytest.mark.compiled
+@pytest.mark.on("jax")
 def test_recovers_a_planted_dictionary_and_predicts_its_codes():
     random = np.random.default_rng(0)
     atoms = random.normal(size=(48, 32))
@@ -36,8 +37,8 @@ def test_recovers_a_planted_dictionary_and_predicts_its_codes():
     assert np.square(array(model(x[:1000])) - optimal).sum() / np.square(optimal).sum() < 0.2
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("form", ["signed", "magnitude"])
+@pytest.mark.on("torch")
 def test_accuracy_on_random_labels_stays_at_chance(form):
     x, y = normal(3000, 8), np.random.default_rng(1).integers(3, size=3000)
     model = create(None, 3, discriminative_weight=30, classifier_input=form, max_iterations=8)
@@ -48,7 +49,7 @@ def test_accuracy_on_random_labels_stays_at_chance(form):
     assert (leaked.argmax(1) == y[:200]).mean() > 0.8
 
 
-@pytest.mark.one_backend
+@pytest.mark.on("torch")
 def test_magnitudes_carry_the_class_when_signs_do_not():
     y = np.arange(2000) % 2
     x = normal(2000, 8) * np.where(np.arange(8) % 2 == y[:, None], 2, 0.2)
@@ -66,6 +67,7 @@ def test_magnitudes_carry_the_class_when_signs_do_not():
 
 
 @pytest.mark.parametrize("convolutional", [False, True])
+@pytest.mark.on("tensorflow")
 def test_labelled_inference_minimises_the_energy(convolutional):
     x = normal(2, 5, 4, 2) if convolutional else X[:2]
     model = create(LISTAEncoder(4, 3) if convolutional else None, 3, discriminative_weight=2.0)
@@ -87,6 +89,7 @@ def test_labelled_inference_minimises_the_energy(convolutional):
         assert_allclose(smooth(codes)[0] + 0.5 * np.abs(codes).sum(), best, 1e-4)
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_one_step_is_algorithm_1():
     model = create(TanhEncoder(12), 3, max_iterations=1000, optimizer=keras.optimizers.SGD(0.1))
     model.build(X.shape)
@@ -105,6 +108,7 @@ def test_one_step_is_algorithm_1():
 
 
 @pytest.mark.eager
+@pytest.mark.on("torch")
 def test_a_deep_encoder_descends_the_energy_of_its_own_codes():
     models = [
         create(LISTAEncoder(12, steps=2, seed=0), optimizer=keras.optimizers.SGD(0.01), **options)
@@ -127,7 +131,7 @@ def test_a_deep_encoder_descends_the_energy_of_its_own_codes():
     assert_allclose(model.dictionary, models[1].dictionary, atol=1e-6)
 
 
-@pytest.mark.not_jax
+@pytest.mark.on("torch")
 def test_sparsity_steers_the_penalty_whatever_the_scale(tmp_path):
     model = create(sparsity=0.75, max_iterations=20)
     x = 30 * normal(960, 8)
@@ -137,14 +141,13 @@ def test_sparsity_steers_the_penalty_whatever_the_scale(tmp_path):
     assert keras.saving.load_model(tmp_path / "model.keras").l1 == model.l1 > 10
 
 
-@pytest.mark.parametrize("side", [3, pytest.param(7, marks=pytest.mark.not_jax)])
-@pytest.mark.parametrize(
-    "layout", ["channels_last", pytest.param("channels_first", marks=pytest.mark.not_jax)]
-)
+@pytest.mark.parametrize("side", [3, 7])
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+@pytest.mark.on("torch")
 def test_convolutional_training_respects_connections(side, layout):
     axis = 1 if layout == "channels_first" else 3
     x = np.moveaxis(normal(48, side, side, 2), 3, axis)
-    model = create(LISTAEncoder(4, 3, connections=1, data_format=layout), 3)
+    model = create(LISTAEncoder(4, 3, connections=1, data_format=layout), 3, max_iterations=8)
     history = fit(model, x, Y, epochs=4)
     assert history["loss"][-1] < history["loss"][0]
     atoms = np.moveaxis(model.dictionary, axis, 3)
@@ -162,6 +165,7 @@ def test_the_convolutional_target_is_tapered_by_coverage():
 
 
 @pytest.mark.eager
+@pytest.mark.on("torch")
 def test_a_penalty_that_zeroes_every_code():
     with pytest.warns(UserWarning, match="every code at zero.*l1=0.5.*square of 0.00"):
         history = fit(model := create(), X / 1000, epochs=2)
@@ -169,7 +173,7 @@ def test_a_penalty_that_zeroes_every_code():
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
-@pytest.mark.not_jax
+@pytest.mark.on("torch")
 def test_raw_pixels_one_at_a_time_stay_finite():
     x = np.random.default_rng(0).integers(0, 256, (30, 4, 4, 1), "uint8")
     fit(model := create(), x, batch_size=1, epochs=2)
@@ -177,13 +181,14 @@ def test_raw_pixels_one_at_a_time_stay_finite():
     assert model.decode(model.infer(x)).shape == x.shape
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_divergence_is_not_silent():
     with pytest.raises(FloatingPointError, match="scale the input"):
         fit(create(optimizer=keras.optimizers.SGD(10.0)), 255 * X, batch_size=1, epochs=3)
 
 
 @pytest.mark.eager
-@pytest.mark.one_backend
+@pytest.mark.on("torch")
 def test_label_forms_agree():
     results = []
     for y in (Y, Y[:, None].astype(float), np.eye(3)[Y]):
@@ -192,6 +197,7 @@ def test_label_forms_agree():
     assert_allclose(results[1:], [results[0]] * 2, atol=1e-6)
 
 
+@pytest.mark.on("torch")
 def test_mixed_precision():
     model = create(LISTAEncoder(12, dtype="mixed_float16"), 3, dtype="mixed_float16")
     assert np.isfinite(fit(model, X, Y, epochs=2)["loss"]).all()

@@ -38,6 +38,7 @@ def test_the_starting_dictionary_is_normalised_and_survives_cloning():
         clone.build((None, 9))
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_decoding_has_the_true_gradient_and_is_saved_in_a_functional_model(tmp_path):
     model = dense()
     autoencoder = functional(lambda x: model.decode(model(x)))
@@ -72,7 +73,7 @@ def test_energy_is_the_objective_at_its_minimum_or_at_given_codes():
     )
 
 
-@pytest.mark.one_backend
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_the_minimal_energy_of_a_tensor_has_a_gradient():
     model = dense(trainable=False)
     best = model.infer(X, tolerance=1e-6).astype("float64")
@@ -85,7 +86,6 @@ def test_classify_keeps_a_tensor_symbolic():
     assert_allclose(array(functional(model.classify)(X)), model.classify(X), atol=1e-6)
 
 
-@pytest.mark.one_backend
 def test_infer_takes_the_solvers_options_in_the_encoders_layout():
     x = normal(2, 2, 3, 3)
     model = DPSD(LISTAEncoder(4, 3, data_format="channels_first"))
@@ -103,7 +103,6 @@ def test_infer_takes_the_solvers_options_in_the_encoders_layout():
     assert model.infer(x).min() < 0 == model.infer(x, positive=True).min()
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("encoder", "shape"),
     [
@@ -113,6 +112,7 @@ def test_infer_takes_the_solvers_options_in_the_encoders_layout():
     ],
 )
 @pytest.mark.eager
+@pytest.mark.on("torch")
 def test_other_convolutional_encoders(encoder, shape):
     x, model = normal(*shape), DPSD(encoder(), 2, max_iterations=2)
     model.compile(keras.optimizers.Adam(0.02))
@@ -147,6 +147,7 @@ def test_mistakes(mistake, message):
         mistake()
 
 
+@pytest.mark.on("torch")
 def test_the_classifier_multiplier_scales_the_kernel_in_logits_and_energy_alike():
     y, plain, slowed = np.arange(6) % 3, dense(3), dense(3, classifier_multiplier=0.25)
     slowed = DPSD.from_config(slowed.get_config())

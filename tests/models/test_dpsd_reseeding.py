@@ -7,6 +7,7 @@ from support import array, normal, perturb
 from keras_contrast.layers import LISTAEncoder, TanhEncoder, UnrolledLISTA
 from keras_contrast.models import DPSD
 
+pytestmark = pytest.mark.on("torch")
 DEAD, LIVE = [0, 2], [1, 3, 4, 5]
 
 
@@ -35,7 +36,9 @@ def across_one_reseeding(model, *data):
     return seen[1], seen[2], history
 
 
-@pytest.mark.parametrize("shape", [(16, 8), pytest.param((4, 6, 6, 2), marks=pytest.mark.not_jax)])
+@pytest.mark.parametrize(
+    "shape", [pytest.param((16, 8), marks=pytest.mark.on("tensorflow", "jax")), (4, 6, 6, 2)]
+)
 def test_revived_units_match_the_live_ones(shape):
     x, encoder = normal(*shape), LISTAEncoder(6, 3 if len(shape) == 4 else None)
     model = with_dead_atoms(encoder, x, 2)
@@ -70,7 +73,6 @@ def test_revived_units_match_the_live_ones(shape):
     ("encoder", "shape"),
     [(lambda: TanhEncoder(6), (16, 8)), (lambda: keras.layers.Conv1D(6, 3), (4, 9, 2))],
 )
-@pytest.mark.not_jax
 def test_other_encoders_get_filters_of_the_live_length(encoder, shape):
     model = with_dead_atoms(encoder(), normal(*shape))
     before, after, _ = across_one_reseeding(model, normal(*shape))

@@ -35,7 +35,7 @@ def tiny(**options):
 
 
 @pytest.mark.compiled
-@pytest.mark.one_backend
+@pytest.mark.on("jax")
 def test_finds_and_locates_a_defect_that_it_never_saw():
     model = NoveltyDetector(32, seed=0)
     model.compile(keras.optimizers.Adam(2e-3))
@@ -93,6 +93,7 @@ def test_corruptions_are_seeded_and_change_what_their_masks_say(name):
     assert (model.sample_reference(good, seed=2)[1] != masks).any()
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_corruptions_are_fresh_at_every_step():
     model = tiny(reference="regions")
     assert len(set(model.fit(fabric(1).repeat(8, 0), epochs=3, verbose=0).history["loss"])) == 3
@@ -108,6 +109,7 @@ def test_the_threshold_is_the_conformal_quantile(count, rate, above):
 
 
 @pytest.mark.eager
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_verdicts_need_a_calibration_of_the_current_weights(tmp_path):
     model, good = tiny(reference=["spots", blot]), fabric(19, 16)
     model.calibrate(good)

@@ -21,12 +21,21 @@ def small(**options):
 @pytest.mark.parametrize(
     ("encoder", "pool", "pool_first", "rectifier"),
     [
-        (layers.LISTAEncoder, layers.MaxPool, True, "abs"),
+        pytest.param(
+            layers.LISTAEncoder,
+            layers.MaxPool,
+            True,
+            "abs",
+            marks=pytest.mark.on("tensorflow", "jax"),
+        ),
         (layers.LISTAEncoder, layers.MaxPool, True, "relu"),
-        (layers.TanhEncoder, layers.MaxPool, True, "abs"),
+        pytest.param(
+            layers.TanhEncoder, layers.MaxPool, True, "abs", marks=pytest.mark.on("tensorflow")
+        ),
         (layers.TanhEncoder, layers.AvgPool, False, "relu"),
     ],
 )
+@pytest.mark.on("torch")
 def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first, rectifier):
     x, upstream = normal(2, 13, 10, 2), normal(2, 5, 3, 4, seed=1)
     parts = [encoder(4, 3), layers.LocalContrastNorm(3), pool(3, 2)]
@@ -42,6 +51,7 @@ def test_a_stage_equals_its_layers_in_turn(encoder, pool, pool_first, rectifier)
         assert_allclose(slope, expected_slope, 1e-3, 1e-3)
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_dropout_is_independent_between_any_two_samples():
     dropout, ones = small(dropout=0.3).dropout, np.ones((6, 40_000), "float32")
     y = array(dropout(ones, training=True))
@@ -84,6 +94,7 @@ def test_the_state_penalty_is_on_the_stages_output():
         (models.inversion_network, {}, [(143, 143, 1), (66, 66, 64), (28, 28, 128)], [64, 4096]),
     ],
 )
+@pytest.mark.on("torch")
 def test_the_papers_shapes(network, options, shapes, kernels):
     model = network(**options)
     assert model.built
@@ -127,6 +138,7 @@ def test_label_forms_agree_and_weights_count():
     ],
     ids=lambda loss: getattr(loss, "name", None),
 )
+@pytest.mark.on("torch")
 def test_losses_and_metrics_for_probabilities_get_probabilities(loss, tmp_path):
     x, y = 3 * normal(8, 4), np.arange(8) % 3
     sparse = "sparse" in str(loss).lower()
@@ -169,6 +181,7 @@ def test_a_pyramid_exports_for_any_image_size(tmp_path):
         assert_allclose(logits, array(model(x)), atol=1e-4)
 
 
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_bad_labels_stop_training():
     x, model = normal(4, 12, 12, 1), small()
     model.compile("adam")
@@ -180,6 +193,7 @@ def test_bad_labels_stop_training():
 
 
 @pytest.mark.parametrize("culprit", [{"encoder": "relu"}, {"pooling": "min"}, {"stages": 3}])
+@pytest.mark.on("torch")
 def test_bad_arguments(culprit):
     with pytest.raises(ValueError, match=f"Received: {next(iter(culprit))}="):
         models.cifar10_network(**culprit)

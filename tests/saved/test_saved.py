@@ -15,7 +15,9 @@ import keras_contrast as kc
 FILES = sorted(FOLDER.glob("*.keras"))
 
 
+@pytest.mark.eager
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_loads_whole_and_trains_on(path):
     model, expected = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
     outputs = keras.tree.flatten(call(model, expected["x"]))[0]
@@ -26,6 +28,7 @@ def test_loads_whole_and_trains_on(path):
     assert int(array(model.optimizer.iterations)) == steps + 1 > 1
 
 
+@pytest.mark.on("tensorflow")
 def test_the_files_cover_every_public_class():
     models = [keras.saving.load_model(path, compile=False) for path in FILES]
     found = {type(layer).__name__ for model in models for layer in model._flatten_layers()}
@@ -33,12 +36,14 @@ def test_the_files_cover_every_public_class():
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.on("tensorflow", "torch")
 def test_a_checkpoint_resumes(name, tmp_path):
     model = RUNS[name](shutil.copytree(FOLDER / name, tmp_path / name))
     assert_allclose(array(model(IMAGES)), np.load(FOLDER / f"{name}.npy"), atol=1e-5)
 
 
 @pytest.mark.skipif(BACKEND == "tensorflow", reason="the committed files cover this direction")
+@pytest.mark.on("jax")
 def test_what_this_backend_saves_loads_on_tensorflow(tmp_path):
     for path in FILES:
         keras.saving.load_model(path).save(tmp_path / path.name)

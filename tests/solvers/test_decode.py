@@ -21,6 +21,7 @@ class Decoder(keras.layers.Layer):
     ("size", "taps", "padding"),
     [((), (), "valid"), ((7,), (3,), "full"), ((5, 4), (2, 3), "valid")],
 )
+@pytest.mark.on("tensorflow", "jax", "torch")
 def test_values_and_gradients(size, taps, padding):
     atoms, upstream = normal(3, *taps, 2), normal(2, *size, 2, seed=1)
     matrix, places = as_matrix(atoms, size, padding)

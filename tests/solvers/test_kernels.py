@@ -8,7 +8,7 @@ from support import normal
 
 from keras_contrast.solvers import ConvergenceWarning, _cpu, omp, sparse_code
 
-pytestmark = pytest.mark.one_backend
+pytestmark = pytest.mark.on("tensorflow")
 precisions = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 

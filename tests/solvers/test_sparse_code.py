@@ -14,6 +14,7 @@ from support import BACKEND, normal, tensorflow_only
 from keras_contrast._backend import compiled
 from keras_contrast.solvers import ConvergenceWarning, SparseCodeResult, _iterations, sparse_code
 
+pytestmark = pytest.mark.on("tensorflow")
 every_method = pytest.mark.parametrize("method", ["active_set", "admm", "fista", "ista"])
 X, ATOMS = normal(6, 12), normal(20, 12, seed=1) * np.exp(normal(20, 1, seed=2))
 MASK = normal(*X.shape, seed=3) > -0.5
@@ -40,6 +41,7 @@ def test_tolerance_holds_for_each_sample(method, tolerance):
         ("fista", {"l2": 0.3, "mask": MASK}),
     ],
 )
+@pytest.mark.on("torch")
 def test_options_of_the_iterative_methods(method, options):
     options = {"l1": 0.7, **options}
     x = np.where(options.get("mask", True), X, np.nan)
@@ -56,6 +58,7 @@ def test_options_of_the_iterative_methods(method, options):
         ("auto", (13,), (4,), {"l2": 0.2, "l1": np.array([0, 1, 2])}),
     ],
 )
+@pytest.mark.on("torch")
 def test_convolutions(method, size, taps, options):
     x, atoms, options = normal(2, *size, 2), normal(3, *taps, 2, seed=1), {"l1": 1.5, **options}
     result = sparse_code(x, atoms, method=method, **options)
@@ -79,6 +82,7 @@ def test_both_kinds_of_method_agree_at_any_scale(seed, log_l1, log_scale):
 
 
 @every_method
+@pytest.mark.on("jax", "torch")
 def test_a_known_answer(method):
     # The other features are there to share compiled code with the other tests.
     codes = sparse_code(np.eye(6, 12), 10 * np.eye(20, 12), 2, method=method).codes
@@ -101,6 +105,7 @@ def test_no_penalty_undoes_a_blur():
 
 
 @every_method
+@pytest.mark.on("jax", "torch")
 def test_degenerate_problems(method):
     atoms, x = ATOMS.copy(), X.copy()
     atoms[0], atoms[1], x[0] = 0, atoms[2], 0
@@ -139,7 +144,6 @@ def test_reports_when_it_gives_up(method):
     assert (result.objective - result.gap <= best).all()
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("method", ["auto", "admm"])
 def test_pieces_join_up(method, monkeypatch):
     monkeypatch.setattr("keras_contrast.solvers._pieces._CODES_PER_PIECE", 256 * 20)
@@ -171,10 +175,12 @@ def test_the_result_is_still_four_values():
 @pytest.mark.parametrize(
     ("given", "returned"), [("float64", "float64"), ("float16", "float32"), ("int64", "float32")]
 )
+@pytest.mark.on("jax", "torch")
 def test_float64_stays_float64(method, given, returned):
     assert sparse_code(X.astype(given), ATOMS, 1.0, method=method).codes.dtype == returned
 
 
+@pytest.mark.on("torch")
 def test_a_masked_array_keeps_its_mask():
     other = normal(12, seed=4) > -1
     x = np.ma.array(np.where(MASK, X, np.nan), mask=~MASK)
@@ -183,6 +189,7 @@ def test_a_masked_array_keeps_its_mask():
 
 
 @pytest.mark.skipif(BACKEND == "jax", reason="JAX itself refuses to turn a tracer into an array")
+@pytest.mark.on("torch")
 def test_a_cut_gradient_is_announced():
     x = keras.Variable(X)
     with pytest.importorskip(BACKEND).GradientTape() if BACKEND == "tensorflow" else nullcontext():

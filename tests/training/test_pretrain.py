@@ -11,7 +11,7 @@ from keras_contrast import data, layers, models
 from keras_contrast.models import features
 from keras_contrast.training import _pool, fit_ridge_classifier, kmeans_filters, pretrain
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 X, Y, _ = data.sample_textures(12, per_class=8)
 QUICK = {"method": "kmeans", "patches": 500, "verbose": 0}
 
@@ -36,7 +36,6 @@ def planted(count=4000):
     return atoms, sources @ atoms + 0.02 * random.normal(size=(count, 4))
 
 
-@pytest.mark.one_backend
 @pytest.mark.compiled
 @pytest.mark.parametrize("method", ["psd", "kmeans", "contrastive", "random"])
 def test_each_method_but_the_control_finds_planted_atoms(method):
@@ -49,6 +48,7 @@ def test_each_method_but_the_control_finds_planted_atoms(method):
     assert array(model(x)).std() == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.on("tensorflow")
 def test_each_layer_sees_the_trained_layers_below_it():
     pretrain(model := keras.Sequential(steps()), X, **QUICK)
     normalized = array(keras.Sequential(model.layers[:4])(X))
@@ -56,6 +56,7 @@ def test_each_layer_sees_the_trained_layers_below_it():
     assert_allclose(normalized.std((0, 1, 2)), 1, atol=1e-3)
 
 
+@pytest.mark.on("tensorflow", "jax")
 def test_functional_and_nested_models_train_like_flat_ones():
     parts, images = steps(), keras.Input((None, None, 1))
     # A layer's first use, in another model, must not mislead the search for its input.
@@ -66,7 +67,6 @@ def test_functional_and_nested_models_train_like_flat_ones():
     assert_allclose(array(model(X)), trained(X), atol=1e-4)
 
 
-@pytest.mark.one_backend
 def test_every_kind_of_source_gives_the_same_model(tmp_path):
     pixels = np.uint8(255 * X)
     for index, image in enumerate(pixels):
@@ -78,6 +78,7 @@ def test_every_kind_of_source_gives_the_same_model(tmp_path):
 
 
 @tensorflow_only
+@pytest.mark.on("tensorflow")
 def test_an_endless_data_set_of_mixed_sizes(monkeypatch):
     import tensorflow as tf
 
@@ -87,7 +88,6 @@ def test_an_endless_data_set_of_mixed_sizes(monkeypatch):
     assert_allclose(trained(stream.repeat()), trained([*X, *X[:, :9]]), atol=1e-4)
 
 
-@pytest.mark.one_backend
 def test_memory_does_not_grow_with_a_stream(monkeypatch):
     monkeypatch.setattr(_pool, "_HELD_VALUES", 50 * 64 * 64)
 
@@ -106,8 +106,8 @@ def test_memory_does_not_grow_with_a_stream(monkeypatch):
     assert peak(300) < 1.5 * peak(30)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("encoder", [layers.LinearEncoder, layers.LISTAEncoder])
+@pytest.mark.on("tensorflow")
 def test_dpsd_learns_from_all_images_and_then_from_the_labelled(encoder):
     model, y = keras.Sequential([encoder(4, 3)]), np.where(np.arange(len(Y)) % 2, Y, -1)
     history = pretrain(model, X, y, method="dpsd", patches=64, epochs=1, verbose=0)
@@ -116,7 +116,6 @@ def test_dpsd_learns_from_all_images_and_then_from_the_labelled(encoder):
     assert np.isfinite(history["pretraining_1"]["loss"]).all()
 
 
-@pytest.mark.one_backend
 def test_frozen_layers_and_stock_ones_stay():
     fixed = [keras.layers.Conv2D(2, 1), layers.LISTAEncoder(2, 3, trainable=False)]
     model = keras.Sequential([keras.Input(X.shape[1:]), *fixed, layers.LinearEncoder(2, 3)])
@@ -126,7 +125,6 @@ def test_frozen_layers_and_stock_ones_stay():
     assert changed == [False] * (len(before) - 1) + [True]
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -160,7 +158,6 @@ def test_bad_input(change, message):
         pretrain(**{"model": keras.Sequential(steps()), "x": X} | QUICK | change)
 
 
-@pytest.mark.one_backend
 def test_the_feature_network_classifies_unseen_textures_from_three_labels_each():
     x, y, _ = data.sample_textures(20, per_class=30)
     network = models.feature_network(channels=1, seed=0)
@@ -174,7 +171,6 @@ def test_the_feature_network_classifies_unseen_textures_from_three_labels_each()
         assert np.isfinite(array(model(normal(1, *shape, 1)))).all()
 
 
-@pytest.mark.one_backend
 @pytest.mark.eager
 def test_the_large_network_ignores_mirroring_and_stores_its_images(monkeypatch):
     monkeypatch.setitem(features._SIZES, "large", features._Widths(16, 8, 16, 8, 8))
@@ -186,7 +182,6 @@ def test_the_large_network_ignores_mirroring_and_stores_its_images(monkeypatch):
     assert np.count_nonzero(vectors[:, -4000:].any(0)) == len(x)
 
 
-@pytest.mark.one_backend
 def test_kmeans_filters_find_planted_patterns():
     random = np.random.default_rng(0)
     patterns = np.eye(9)[[0, 4, 8]] - 1 / 9
@@ -197,7 +192,6 @@ def test_kmeans_filters_find_planted_patterns():
     assert (patches @ kernel).std() == pytest.approx(1, 1e-3)
 
 
-@pytest.mark.one_backend
 def test_an_encoder_whitens_its_patches_unless_they_come_white():
     def respond(build):
         images = keras.Input((None, None, 1))
@@ -231,7 +225,6 @@ class Shuffled:
             yield buffer, buffer
 
 
-@pytest.mark.one_backend
 def test_a_stream_gives_all_its_images_and_resumes_in_any_order(tmp_path):
     model = keras.Sequential([keras.layers.Normalization(), layers.LinearEncoder(2, 3)])
     for _ in range(2):
@@ -241,7 +234,6 @@ def test_a_stream_gives_all_its_images_and_resumes_in_any_order(tmp_path):
         pretrain(model, Shuffled(X / 2), checkpoint_dir=tmp_path, **QUICK)
 
 
-@pytest.mark.one_backend
 def test_an_unbuilt_model_suits_the_odd_image_out(tmp_path):
     for index, image in enumerate(np.uint8(255 * X)):
         colour = np.dstack([image, image[::-1], image])
@@ -252,7 +244,6 @@ def test_an_unbuilt_model_suits_the_odd_image_out(tmp_path):
     assert model.input_shape == (None, None, 12, 1)
 
 
-@pytest.mark.one_backend
 def test_files_are_not_rescaled_twice_without_a_word(tmp_path):
     Image.fromarray(np.uint8(255 * X[0, ..., 0])).save(tmp_path / "image.png")
     model = keras.Sequential([keras.layers.Rescaling(1 / 255), layers.LinearEncoder(2, 3)])

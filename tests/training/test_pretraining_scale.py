@@ -10,7 +10,7 @@ from keras_contrast.training import Pretraining
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._pretraining import SparseLearner
 
-pytestmark = pytest.mark.one_backend
+pytestmark = pytest.mark.on("torch")
 OFFSET = np.float32([0, 20])
 
 

@@ -10,7 +10,7 @@ from keras_contrast.training import Pretraining, _supervised, fit_protocol, fit_
 from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._notation import parse_protocol
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 X, Y, _ = data.sample_textures(16, per_class=16)
 X = (X - X.mean()) / X.std()
 QUICK = {
@@ -42,7 +42,6 @@ def test_notation():
     assert parse_protocol("R+L1U", 2) == parse_protocol("RL1+U", 2)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("protocol", ["", "Rc+R", "R", "XX", "R++R", "RL1R", None])
 def test_bad_notation(protocol):
     with pytest.raises(ValueError, match="Received: protocol="):
@@ -52,11 +51,11 @@ def test_bad_notation(protocol):
 @pytest.mark.parametrize(
     ("protocol", "changed", "phases"),
     [
-        pytest.param("RR", [0, 0], 1, marks=pytest.mark.one_backend),
-        ("RL1+R", [1, 0], 1),
-        pytest.param("RR+", [0, 1], 1, marks=pytest.mark.one_backend),
-        pytest.param("RU", [0, 1], 2, marks=pytest.mark.one_backend),
-        pytest.param("Dc+D+", [1, 1], 3, marks=pytest.mark.one_backend),
+        ("RR", [0, 0], 1),
+        pytest.param("RL1+R", [1, 0], 1, marks=pytest.mark.on("jax")),
+        ("RR+", [0, 1], 1),
+        ("RU", [0, 1], 2),
+        pytest.param("Dc+D+", [1, 1], 3, marks=pytest.mark.on("tensorflow")),
     ],
 )
 def test_a_protocol_trains_what_it_names(protocol, changed, phases):
@@ -72,7 +71,6 @@ def test_a_protocol_trains_what_it_names(protocol, changed, phases):
     assert accuracy == pytest.approx(history["supervised"]["val_accuracy"][-1])
 
 
-@pytest.mark.one_backend
 @pytest.mark.compiled
 @pytest.mark.parametrize("source", ["x", "unlabelled"])
 def test_unsupervised_pretraining_finds_planted_filters(source):
@@ -82,7 +80,7 @@ def test_unsupervised_pretraining_finds_planted_filters(source):
     planted = (planted + 0.02 * random.normal(size=planted.shape)).reshape(-1, 3, 3, 1)
     x, extra = (planted, None) if source == "x" else (normal(6, 3, 3, 1) / 3, planted)
     model = models.Recognizer([models.Stage(layers.LISTAEncoder(6, 3), None)], 2)
-    settings = Pretraining(patches=2000, epochs=4, batch_size=32, learning_rate=0.03, l1=2)
+    settings = Pretraining(patches=2000, batch_size=32, learning_rate=0.03, l1=2, max_iterations=6)
     options = {"pretraining": settings, "unlabelled": extra, "ridges": [1], "verbose": 0}
     fit_protocol(model, x, np.arange(len(x)) % 2, "U", **options)
     filters = kernels(model)[0].reshape(9, 6)
@@ -90,7 +88,6 @@ def test_unsupervised_pretraining_finds_planted_filters(source):
     assert np.abs(atoms @ filters / np.linalg.norm(filters, axis=0)).max(1).min() > 0.75
 
 
-@pytest.mark.one_backend
 def test_frozen_stages_are_computed_once(monkeypatch):
     calls, predict = [], keras.Model.predict_on_batch
     monkeypatch.setattr(
@@ -100,7 +97,6 @@ def test_frozen_stages_are_computed_once(monkeypatch):
     assert sum(calls) == len(X)
 
 
-@pytest.mark.one_backend
 def test_the_classifier_is_regularised():
     sizes = []
     for penalty in (0, 1):
@@ -110,7 +106,6 @@ def test_the_classifier_is_regularised():
     assert sizes[1] < sizes[0] / 3
 
 
-@pytest.mark.one_backend
 def test_smoothed_labels_give_the_smoothed_crossentropy():
     model = network()
     logits = array(model(X)).astype("float64")
@@ -120,7 +115,6 @@ def test_smoothed_labels_give_the_smoothed_crossentropy():
     assert history["supervised"]["loss"][0] == pytest.approx(expected, 1e-5)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("protocol", ["UR", "UcR"])
 def test_pretraining_does_not_depend_on_the_scale_of_the_input(protocol):
     codes = []
@@ -132,6 +126,7 @@ def test_pretraining_does_not_depend_on_the_scale_of_the_input(protocol):
 
 
 @tensorflow_only
+@pytest.mark.on("tensorflow")
 def test_streams_from_tf_data():
     import tensorflow as tf
 
@@ -142,7 +137,6 @@ def test_streams_from_tf_data():
         fit_protocol(network(), tf.data.Dataset.from_tensors((X, Y)).repeat(), None, "RR")
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("protocol", "phases"),
     [("RR", ["classifier"]), ("RR+", ["first_classifier", "supervised", "classifier"])],
@@ -167,7 +161,6 @@ def test_ridges_fine_tune_under_a_fixed_classifier_and_solve_it_last(protocol, p
     assert_allclose(array(model(X)), logits, atol=1e-4)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("callback", "ridges"),
     [(keras.callbacks.ReduceLROnPlateau(), None), (keras.callbacks.EarlyStopping(), [1])],
@@ -177,6 +170,7 @@ def test_callbacks_that_could_not_act_are_refused(callback, ridges):
         fit_protocol(network(), X, Y, "RR", callbacks=[callback], ridges=ridges)
 
 
+@pytest.mark.on("tensorflow")
 def test_callbacks_see_the_whole_model_and_can_stop():
     class Stop(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs):
@@ -188,6 +182,7 @@ def test_callbacks_see_the_whole_model_and_can_stop():
     )
 
 
+@pytest.mark.on("tensorflow", "jax")
 def test_callbacks_get_batch_events_and_know_the_direction_of_accuracy(tmp_path):
     saver = keras.callbacks.ModelCheckpoint(
         tmp_path / "{epoch}-{batch}.weights.h5", save_weights_only=True, save_freq=2
@@ -201,7 +196,6 @@ def test_callbacks_get_batch_events_and_know_the_direction_of_accuracy(tmp_path)
     assert (tmp_path / "1-2.weights.h5").exists()
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("protocol", ["RR", "R+R"])
 def test_sample_weights_count(protocol):
     model, weights = network(), (Y == 1).astype("float32")
@@ -215,6 +209,7 @@ def test_sample_weights_count(protocol):
         assert history["supervised"][name][0] == pytest.approx(expected, 1e-4)
 
 
+@pytest.mark.on("tensorflow")
 def test_float16_layers_get_loss_scaling(monkeypatch):
     optimizers = []
     monkeypatch.setattr(
@@ -225,7 +220,6 @@ def test_float16_layers_get_loss_scaling(monkeypatch):
     assert isinstance(optimizers[0], keras.optimizers.LossScaleOptimizer)
 
 
-@pytest.mark.one_backend
 def test_stages_may_share_a_name():
     stages = [models.Stage(layers.TanhEncoder(2, 3), layers.AvgPool(2), name="a") for _ in "12"]
     model = models.Recognizer(stages, 3)
@@ -233,7 +227,6 @@ def test_stages_may_share_a_name():
     assert [stage.name for stage in model.stages] == ["a", "a"]
 
 
-@pytest.mark.one_backend
 def test_a_frozen_stage_is_never_changed():
     model = network()
     model.stages[0].trainable, before = False, kernels(model)[0]
@@ -244,7 +237,6 @@ def test_a_frozen_stage_is_never_changed():
     assert not model.stages[0].trainable_weights
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("protocol", "unlabelled", "message"),
     [("RD", X, "a U stage"), ("UR", X / 255, "on the scale of `x`")],
@@ -254,7 +246,6 @@ def test_unlabelled_images_that_cannot_serve_are_refused(protocol, unlabelled, m
         fit_protocol(network(), X, Y, protocol, unlabelled=unlabelled, **QUICK)
 
 
-@pytest.mark.one_backend
 def test_weight_decay_spares_a_pretrained_stage():
     lengths = []
     for decay in (0, 1e5):

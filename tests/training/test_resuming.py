@@ -10,7 +10,7 @@ from keras_contrast import data, layers, models
 from keras_contrast.training import Pretraining, fit_protocol, pretrain
 from keras_contrast.training._feeds import ArrayFeed
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 X, Y, _ = data.sample_textures(12, per_class=8)
 X = (X - X.mean()) / X.std()
 QUICK = {
@@ -49,10 +49,10 @@ def killed(run, fatal_save):
 @pytest.mark.parametrize(
     ("fatal_save", "ridges"),
     [
-        ("supervised-2", None),
-        pytest.param("pretraining_1-2", None, marks=pytest.mark.one_backend),
-        pytest.param("supervised-2", [1], marks=pytest.mark.one_backend),
-        pytest.param("classifier", [1], marks=pytest.mark.one_backend),
+        pytest.param("supervised-2", None, marks=pytest.mark.on("tensorflow", "jax")),
+        ("pretraining_1-2", None),
+        ("supervised-2", [1]),
+        ("classifier", [1]),
     ],
 )
 def test_resumes_after_a_kill_in_the_middle_of_a_save(tmp_path, fatal_save, ridges):
@@ -85,7 +85,6 @@ def test_early_stopping_survives_a_kill_and_a_rerun(tmp_path):
         assert_allclose(array(again(X)), array(whole(X)), atol=1e-6)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("streamed", [False, True])
 def test_another_run_is_refused(tmp_path, streamed):
     many, labels = np.tile(X, (25, 1, 1, 1)), np.tile(Y, 25)
@@ -109,7 +108,6 @@ def test_another_run_is_refused(tmp_path, streamed):
             run(**change)
 
 
-@pytest.mark.one_backend
 def test_a_restart_on_other_patches_keeps_the_stage_and_clears_old_features(tmp_path):
     options = QUICK | {"seed": None, "checkpoint_dir": tmp_path}
     fit_protocol(first := network(), X, Y, "UR", **options)
@@ -119,7 +117,6 @@ def test_a_restart_on_other_patches_keeps_the_stage_and_clears_old_features(tmp_
     assert not stale.exists()
 
 
-@pytest.mark.one_backend
 def test_pretrain_resumes_and_refuses_other_images(tmp_path):
     def run(start, x=X, **options):
         model = network(start, preprocessing=layers.PatchWhitening(2))

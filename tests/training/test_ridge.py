@@ -7,7 +7,7 @@ from support import array, tensorflow_only
 from keras_contrast import data, layers, models
 from keras_contrast.training import _regression, _ridge, fit_ridge_classifier
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 X, Y, _ = data.sample_textures(12, per_class=7)
 X = (X - X.mean()) / X.std()
 
@@ -24,7 +24,7 @@ def primal_ridge(features, targets, penalty):
     return lambda rows: (rows - mean) @ kernel + shares
 
 
-@pytest.mark.one_backend
+@pytest.mark.on("tensorflow")
 def test_matches_refitting_without_each_image(monkeypatch):
     monkeypatch.setattr(_regression, "_LINES_AT_ONCE", 7)
     model, x, y = network(), X[2:], Y[2:]
@@ -52,7 +52,6 @@ def test_matches_refitting_without_each_image(monkeypatch):
     assert_allclose(ours / ours.std(), expected / expected.std(), atol=1e-3)
 
 
-@pytest.mark.one_backend
 def test_unbalanced_classes_are_split_between_their_means():
     y = (np.arange(400) % 10 == 0).astype(int)
     x = np.random.default_rng(0).normal(size=(400, 2, 2, 1)) + 3 * y[:, None, None, None]
@@ -64,13 +63,13 @@ def test_unbalanced_classes_are_split_between_their_means():
     ]
 
 
-@pytest.mark.one_backend
 def test_a_class_without_images_is_never_predicted():
     model = network(classes=4)
     fit_ridge_classifier(model, X, Y, verbose=0)
     assert set(array(model(X)).argmax(1)) == {0, 1, 2}
 
 
+@pytest.mark.on("tensorflow", "jax")
 def test_a_sequential_model_learns_from_images_of_mixed_sizes():
     model = keras.Sequential(
         [layers.GaussianPool(1), keras.layers.Flatten(), keras.layers.Dense(2)]
@@ -81,6 +80,7 @@ def test_a_sequential_model_learns_from_images_of_mixed_sizes():
 
 
 @tensorflow_only
+@pytest.mark.on("tensorflow")
 def test_a_stream_gives_the_same_classifier():
     import tensorflow as tf
 
@@ -90,7 +90,6 @@ def test_a_stream_gives_the_same_classifier():
     assert_allclose(array(first(X)), array(second(X)), atol=1e-3)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -112,7 +111,6 @@ def test_bad_input_leaves_the_classifier_alone(arguments, message, monkeypatch):
     assert_allclose(array(model(X)), before)
 
 
-@pytest.mark.one_backend
 @pytest.mark.parametrize("width", [5, 30])
 def test_weighted_regression_matches_scikit_learn(width, monkeypatch):
     from sklearn.linear_model import Ridge
@@ -131,7 +129,6 @@ def test_weighted_regression_matches_scikit_learn(width, monkeypatch):
         assert_allclose(solution.left_out[row], expected, atol=1e-5)
 
 
-@pytest.mark.one_backend
 def test_any_model_that_ends_in_a_dense_gets_the_same_classifier():
     body = keras.Sequential([layers.LISTAEncoder(6, 3), layers.PyramidMaxPool((2,))])
     inputs = keras.Input((None, None, 1))
@@ -157,7 +154,6 @@ def test_any_model_that_ends_in_a_dense_gets_the_same_classifier():
         assert_allclose(array(model(X)), array(plain(body(X))), atol=1e-3)
 
 
-@pytest.mark.one_backend
 def test_one_unit_stands_for_two_classes():
     x, heads = X.reshape(len(X), -1), [keras.Sequential([keras.layers.Dense(n)]) for n in (1, 2)]
     for head in heads:

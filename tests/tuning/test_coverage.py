@@ -6,10 +6,9 @@ from searching import X, Y, contrastive, dpsd, run, tried
 from keras_contrast import tuning
 from keras_contrast.tuning import _coverage
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 
 
-@pytest.mark.one_backend
 def test_the_default_search_spans_both_of_dpsds_ranges(tmp_path, untrained):
     hypermodel = tuning.DPSDHyperModel(lambda l1, weight: dpsd(l1, weight, classes=2))
     tuner = tuning.search(hypermodel, X, Y, directory=tmp_path, verbose=0)
@@ -22,7 +21,6 @@ def test_the_default_search_spans_both_of_dpsds_ranges(tmp_path, untrained):
     assert len({(l1 > 0.5, weight > 3) for l1, weight in pairs}) == 4
 
 
-@pytest.mark.one_backend
 def test_a_larger_budget_fills_the_gaps_of_a_smaller_one(tmp_path, untrained):
     hypermodel = tuning.ContrastiveNoiseHyperModel(contrastive)
     assert tried(run(tmp_path, hypermodel, max_trials=3)) == [1, 4, 16]
@@ -31,7 +29,6 @@ def test_a_larger_budget_fills_the_gaps_of_a_smaller_one(tmp_path, untrained):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.one_backend
 def test_any_plan_is_distinct_and_covers_what_its_budget_can(seed):
     random, space = np.random.default_rng(seed), keras_tuner.HyperParameters()
     sizes, budget = random.integers(1, 6, 2), int(random.integers(5, 20))
@@ -64,13 +61,11 @@ def test_a_plan_respects_conditions():
         ([1, 2, 4], {"tuner": "hyperband"}, "left out u0 in .* Raise `epochs`"),
     ],
 )
-@pytest.mark.one_backend
 def test_a_small_budget_says_what_it_left_out(u0, options, message, tmp_path, untrained):
     with pytest.warns(UserWarning, match=message):
         run(tmp_path, tuning.ContrastiveNoiseHyperModel(contrastive, u0), **options)
 
 
-@pytest.mark.one_backend
 def test_a_thinned_grid_of_lists_says_so(tmp_path, untrained):
     hypermodel = tuning.DPSDHyperModel(lambda a, b: dpsd(a, b, classes=2), [1, 2], [3, 4])
     with pytest.warns(UserWarning, match=r"left out combinations such as l1=\d\.0, discrim"):
@@ -79,7 +74,6 @@ def test_a_thinned_grid_of_lists_says_so(tmp_path, untrained):
 
 @pytest.mark.filterwarnings("ignore:The search's .* left out")
 @pytest.mark.parametrize("tuner", ["random", "bayesian", "hyperband"])
-@pytest.mark.one_backend
 def test_the_seed_zero_is_a_seed(tuner, tmp_path, untrained):
     hypermodel = tuning.ContrastiveNoiseHyperModel(contrastive)
     first, again, other = (

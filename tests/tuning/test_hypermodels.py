@@ -6,7 +6,7 @@ from searching import FIT, X, Y, contrastive, dpsd, recognizer, run
 
 from keras_contrast import layers, models, tuning
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,6 @@ pytestmark = pytest.mark.eager
 @pytest.mark.parametrize("name", ["lambda_l1", "u0"])
 # A bare tuner loads weights into a model whose optimiser is not built.
 @pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
-@pytest.mark.one_backend
 def test_keras_tuners_own_tuners(tuner_class, budget, name, tmp_path):
     if name == "u0":
         hypermodel, arrays = tuning.ContrastiveNoiseHyperModel(contrastive), (X,)
@@ -50,7 +49,7 @@ def test_the_default_range_spans_decades_and_includes_zero():
 
 @pytest.mark.parametrize("classes", [None, 2])
 @pytest.mark.filterwarnings("ignore:.* every code at zero")
-@pytest.mark.one_backend
+@pytest.mark.on("tensorflow")
 def test_dpsd_names_its_objective(classes, tmp_path):
     def build(l1, discriminative_weight):
         encoder = layers.LISTAEncoder(6, seed=0)
@@ -77,7 +76,6 @@ def test_dpsd_names_its_objective(classes, tmp_path):
         (tuning.DPSDHyperModel, dpsd, "l1"),
     ],
 )
-@pytest.mark.one_backend
 def test_the_best_model_is_the_one_with_the_highest_score(kind, build, name, tmp_path):
     def score(model):
         return keras.ops.sum(model(X))
@@ -92,7 +90,6 @@ def test_the_best_model_is_the_one_with_the_highest_score(kind, build, name, tmp
     assert scores.min() < scores.max()
 
 
-@pytest.mark.one_backend
 def test_a_score_must_be_a_function_that_gives_one_number(tmp_path):
     with pytest.raises(ValueError, match="`score` must be a function"):
         tuning.ContrastiveNoiseHyperModel(contrastive, score="accuracy")

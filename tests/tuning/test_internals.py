@@ -10,7 +10,7 @@ import pytest
 
 from keras_contrast.tuning import _internals, _tuners
 
-pytestmark = pytest.mark.one_backend
+pytestmark = pytest.mark.on("tensorflow")
 
 
 @pytest.mark.parametrize(

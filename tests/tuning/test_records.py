@@ -9,10 +9,9 @@ from support import normal
 
 from keras_contrast import layers, tuning
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 
 
-@pytest.mark.one_backend
 def test_another_search_in_the_same_directory_is_refused(tmp_path):
     run(tmp_path)
     other = tuning.ContrastiveNoiseHyperModel(contrastive, [8, 9])
@@ -72,7 +71,6 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("name", CHANGES)
-@pytest.mark.one_backend
 def test_each_kind_of_change_is_refused_and_loses_nothing(name, tmp_path, untrained):
     def attempt(build=contrastive, score=None, **options):
         hypermodel = tuning.ContrastiveNoiseHyperModel(build, [1, 2], score=score)
@@ -84,13 +82,11 @@ def test_each_kind_of_change_is_refused_and_loses_nothing(name, tmp_path, untrai
     assert tried(attempt(**CHANGES[name](0))) == [1, 2]
 
 
-@pytest.mark.one_backend
 def test_logging_and_the_budget_may_change(tmp_path, untrained):
     run(tmp_path)
     assert tried(run(tmp_path, max_trials=4, callbacks=[keras.callbacks.History()])) == [1, 2, 4]
 
 
-@pytest.mark.one_backend
 def test_a_mended_call_replaces_one_that_finished_no_trial(tmp_path):
     with pytest.raises(ValueError, match="needs `validation_data`"):
         run(tmp_path, validation_data=None)
@@ -107,6 +103,7 @@ def test_trials_without_a_readable_record_are_kept(record, tmp_path):
 
 
 @pytest.mark.parametrize("name", searches.HYPERMODELS)
+@pytest.mark.on("tensorflow")
 def test_a_search_of_the_first_release_goes_on(name, tmp_path):
     directory = shutil.copytree(searches.FOLDER / name, tmp_path / name)
     with pytest.raises(ValueError, match="differs in model"):
@@ -121,7 +118,6 @@ def test_a_search_of_the_first_release_goes_on(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["l1", "lambda_l1"])
-@pytest.mark.one_backend
 def test_a_search_of_the_second_format_goes_on(name, tmp_path, monkeypatch):
     monkeypatch.setattr(searches.HYPERMODELS[name][0], "fit", lambda *args, **kwargs: 0.5)
     directory = shutil.copytree(searches.SECOND_FOLDER / name, tmp_path / name)

@@ -6,10 +6,10 @@ from searching import X, Y, contrastive, dpsd, eager, run, tried
 
 from keras_contrast import layers, models, tuning
 
-pytestmark = pytest.mark.eager
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 
 
-@pytest.mark.one_backend
+@pytest.mark.on("tensorflow", "jax")
 def test_resumes_after_an_interruption(tmp_path, monkeypatch):
     fitted, fit = [], tuning.ContrastiveNoiseHyperModel.fit
 
@@ -26,13 +26,11 @@ def test_resumes_after_an_interruption(tmp_path, monkeypatch):
     assert fitted == [1, 2, 2, 4]
 
 
-@pytest.mark.one_backend
 def test_a_search_in_which_every_trial_fails_is_loud(tmp_path):
     with pytest.raises(RuntimeError, match=r"Every trial .* NaN in the input"):
         run(tmp_path, tuning.ContrastiveNoiseHyperModel(contrastive, [1, 2]), x=X * np.nan)
 
 
-@pytest.mark.one_backend
 def test_trials_that_share_weights_are_announced(tmp_path):
     encoder = layers.TanhEncoder(3, seed=0)
 
@@ -49,7 +47,6 @@ def test_trials_that_share_weights_are_announced(tmp_path):
 @pytest.mark.parametrize(
     ("name", "best"), [("val_error_rate", 1), ("val_reconstruction", 1), ("val_sparsity", 4)]
 )
-@pytest.mark.one_backend
 def test_any_of_our_figures_is_an_objective_by_name(name, best, tmp_path, monkeypatch):
     monkeypatch.setattr(
         tuning.ContrastiveNoiseHyperModel, "fit", lambda _, hp, *args, **kwargs: {name: hp["u0"]}
@@ -76,6 +73,7 @@ def test_hyperband_trains_its_winners_on(is_built, tmp_path):
     assert steps_taken(tuner.get_best_models()[0]) == 3
 
 
+@pytest.mark.on("tensorflow")
 def test_the_dtype_policy_reaches_the_trials_and_outlasts_them(tmp_path):
     def is_mixed(model):
         return model.compute_dtype == "bfloat16"
@@ -92,7 +90,6 @@ def test_the_dtype_policy_reaches_the_trials_and_outlasts_them(tmp_path):
 
 @pytest.mark.parametrize("tuner", ["grid", "random"])
 @pytest.mark.parametrize("cause", ["MemoryError: too\nlarge", "val_error_rate was nan"])
-@pytest.mark.one_backend
 def test_failed_trials_are_named_and_then_retried(cause, tuner, tmp_path, monkeypatch):
     fitted, failing = [], {1, 2, 3}
 
@@ -132,7 +129,6 @@ class OwnLoop(Stock):
         return abs(float(model(x)[0, 0]) + hp.Choice("shift", [0.0, 0.5]) - self.target)
 
 
-@pytest.mark.one_backend
 def test_a_users_own_hypermodel(tmp_path):
     options = {"y": np.ones(64), "validation_data": (X, np.ones(64))}
     tuner = run(tmp_path / "loss", Stock(), **options)
@@ -148,7 +144,6 @@ def test_a_users_own_hypermodel(tmp_path):
         run(tmp_path, contrastive)
 
 
-@pytest.mark.one_backend
 def test_a_hypermodel_with_its_own_training_loop(tmp_path):
     tuner = run(tmp_path, OwnLoop(2.5))
     assert tuner.get_best_hyperparameters()[0].values == {"bias": 2, "shift": 0.5}
