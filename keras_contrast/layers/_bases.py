@@ -11,18 +11,18 @@ from keras_contrast._types import Config, Shape, Tensor
 
 
 class ElementwiseLayer(keras.layers.Layer):
-    """Computes `_apply` in at least float32, whatever the dtype policy."""
+    """Computes `_formula` in at least float32, whatever the dtype policy."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.cast(
-            self._apply(widen(ops.cast(inputs, self.compute_dtype))), self.compute_dtype
+            self._formula(widen(ops.cast(inputs, self.compute_dtype))), self.compute_dtype
         )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

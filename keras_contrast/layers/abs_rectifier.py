@@ -13,5 +13,5 @@ class AbsRectifier(ElementwiseLayer):
         array([2., 3.], dtype=float32)
     """
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         return magnitude(x)

@@ -72,7 +72,7 @@ class LearnedNonlinearity(ElementwiseLayer):
         # Backends differ on the slope of `clip` at a bound, where the optimiser leaves η.
         return ops.stop_gradient(ops.clip(eta, *_ETA_RANGE)) + (eta - ops.stop_gradient(eta))
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         alpha, beta, eta = widen(self.alpha), widen(self.beta), widen(self.eta)
         right, left = hinge_power(x - beta[0], eta[0]), hinge_power(beta[1] - x, eta[1])
         return alpha[0] * right + alpha[1] * left

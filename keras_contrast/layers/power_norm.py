@@ -29,7 +29,7 @@ class PowerNorm(ElementwiseLayer):
         self.power = _checks.number("power", _checks.positive("power", power), 0, 1)
         self.epsilon = _checks.positive("epsilon", epsilon)
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         size = reflect(x) + self.epsilon
         root = ops.sqrt(size) if self.power == 0.5 else ops.power(size, self.power)
         root = root - self.epsilon**self.power

@@ -32,7 +32,7 @@ class SparseState(ElementwiseLayer):
         self.lambda_l1 = _checks.number("lambda_l1", lambda_l1)
         self.reduction = _checks.choice("reduction", reduction, ("mean", "sum"))
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         if self.lambda_l1:
             sizes = magnitude(x)
             if self.reduction == "sum" and len(x.shape) > 1:

@@ -23,6 +23,6 @@ class SymmetricLogistic(DeadZoneLayer):
     def __init__(self, u0: float = 8.0, *, learn_u0: bool = False, **kwargs: Any) -> None:
         super().__init__(u0, learn_u0, **kwargs)
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         u0 = self.u0
         return ops.sigmoid(x - u0) + ops.sigmoid(-x - u0)

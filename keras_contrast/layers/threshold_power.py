@@ -29,7 +29,7 @@ class ThresholdPower(DeadZoneLayer):
         super().__init__(u0, learn_u0, **kwargs)
         self.power = _checks.number("power", power, 1)
 
-    def _apply(self, x: Tensor) -> Tensor:
+    def _formula(self, x: Tensor) -> Tensor:
         excess = magnitude(x) - self.u0
         if self.power == 2:
             return ops.square(ops.where(excess <= 0, ops.zeros_like(excess), excess))

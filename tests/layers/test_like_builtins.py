@@ -35,6 +35,15 @@ def test_works_in_every_kind_of_model(name):
         assert_allclose(array(model(IMAGES)), expected, atol=1e-4)
 
 
+@every_layer
+@pytest.mark.on("torch")
+def test_moves_as_a_pytorch_module(name):
+    layer = make(name)
+    expected = array(layer(IMAGES))
+    assert layer.to("cpu") is layer
+    assert_allclose(array(layer(IMAGES)), expected)
+
+
 @pytest.mark.compiled
 @pytest.mark.on("jax", "torch")
 def test_predicts_in_uneven_batches():
