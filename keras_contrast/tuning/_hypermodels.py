@@ -94,7 +94,7 @@ class RangeHyperModel(keras_tuner.HyperModel):
                 f"`score` must return one number. Received: {score!r}"
             )
         logs = {name: values[-1] for name, values in history.items() if np.isscalar(values[-1])}
-        logs["score"] = float(score)
+        logs["score"] = float(_batches.to_numpy(score))
         # The weights to keep are those that were scored, which may not be the last epoch's.
         for callback in keras.tree.flatten(kwargs.get("callbacks")):
             if isinstance(callback, SaveBestEpoch):

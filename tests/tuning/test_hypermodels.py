@@ -3,6 +3,7 @@ import keras_tuner
 import numpy as np
 import pytest
 from searching import FIT, X, Y, contrastive, dpsd, recognizer, run
+from support import array
 
 from keras_contrast import layers, models, tuning
 
@@ -21,6 +22,8 @@ pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
 @pytest.mark.parametrize("name", ["lambda_l1", "u0"])
 # A bare tuner loads weights into a model whose optimiser is not built.
 @pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
+# The Bayesian oracle fits a Gaussian process to two points.
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_keras_tuners_own_tuners(tuner_class, budget, name, tmp_path):
     if name == "u0":
         hypermodel, arrays = tuning.ContrastiveNoiseHyperModel(contrastive), (X,)
@@ -86,7 +89,7 @@ def test_the_best_model_is_the_one_with_the_highest_score(kind, build, name, tmp
     y = Y if name == "lambda_l1" else None
     tuner = run(tmp_path, kind(build, [0.5, 2], score=score), y=y, **options)
     scores = tuning.trial_scores(tuner, name)[1]
-    assert float(score(tuner.get_best_models()[0])) == pytest.approx(scores.max())
+    assert array(score(tuner.get_best_models()[0])) == pytest.approx(scores.max())
     assert scores.min() < scores.max()
 
 
