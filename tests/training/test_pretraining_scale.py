@@ -10,7 +10,6 @@ from keras_contrast.training import Pretraining
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._pretraining import SparseLearner
 
-pytestmark = pytest.mark.on("torch")
 OFFSET = np.float32([0, 20])
 
 
@@ -22,6 +21,7 @@ def learn(encoder, x, y=None, **settings):
     return checkpoints.histories()["phase"]
 
 
+@pytest.mark.on("torch")
 @pytest.mark.eager
 def test_a_constant_in_one_channel_leaves_the_atoms_of_another_alive():
     encoder = LISTAEncoder(8, 3, connections=1, seed=0)
@@ -29,6 +29,7 @@ def test_a_constant_in_one_channel_leaves_the_atoms_of_another_alive():
     assert history["dead_atoms"] == [0]
 
 
+@pytest.mark.on("torch")
 @pytest.mark.eager
 def test_a_bias_takes_up_the_mean():
     x, codes = normal(32, 3, 3, 2), []
@@ -38,6 +39,7 @@ def test_a_bias_takes_up_the_mean():
     assert_allclose(*codes, atol=1e-4)
 
 
+@pytest.mark.on("torch")
 def test_by_default_large_patches_get_sparse_codes_and_a_label_term_that_counts():
     y = np.arange(512) % 2
     x = normal(512, 5, 5, 32) + normal(2, 5, 5, 32, seed=1)[y] / 10
@@ -50,6 +52,7 @@ def test_by_default_large_patches_get_sparse_codes_and_a_label_term_that_counts(
     assert default["accuracy"][-1] > faint["accuracy"][-1] + 0.02
 
 
+@pytest.mark.on("tensorflow")
 def test_the_label_term_leaves_the_codes_able_to_reconstruct():
     y = np.arange(512) % 2
     codes = normal(512, 32) * (normal(512, 32, seed=1) > 1)
