@@ -6,25 +6,28 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 # pip compiles nothing, so Python must keep what it compiles: that makes imports three times faster.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Two workers with one thread each. glibc keeps freed memory, as fetching it again is slow.
+# Each process has one thread. glibc keeps freed memory, as fetching it again is slow.
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
 	MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=1073741824 \
-	$(BIN)/pytest -q -n 2 --dist worksteal --durations 10
+	$(BIN)/pytest -q --durations 10
+TWO_WORKERS := -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-backends test-floors lint docs install-all
+.PHONY: demo test test-slow test-backends test-jax test-torch test-floors lint docs install-all
 
 demo: .venv/has-package
 	$(BIN)/python examples/tour.py
 
 test: .venv/has-test
-	$(PYTEST) -m "not slow"
+	$(PYTEST) $(TWO_WORKERS) -m "not slow"
 
 test-slow: .venv/has-test
-	$(PYTEST) -m slow
+	$(PYTEST) $(TWO_WORKERS) -m slow
 
 test-backends: .venv/has-test .venv/has-jax .venv/has-torch
-	KERAS_BACKEND=jax $(PYTEST) -m "not one_backend" --ignore tests/data
-	KERAS_BACKEND=torch $(PYTEST) -m "not one_backend" --ignore tests/data
+	$(MAKE) --jobs test-jax test-torch
+
+test-jax test-torch: test-%: .venv/has-test .venv/has-%
+	KERAS_BACKEND=$* $(PYTEST) --ignore tests/data
 
 # The wheel, in an environment of its own with the oldest dependencies that it allows.
 test-floors:
