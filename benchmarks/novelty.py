@@ -17,7 +17,7 @@ from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 
 import keras_contrast as kc
 
-SIZE, BATCH, STEPS, SHORT_STEPS, RATE = 160, 8, 6000, 1300, 0.05
+SIZE, BATCH, STEPS, SHORT_STEPS, RATE = 256, 8, 4000, 1300, 0.05
 PATCH, STRIDE, NEIGHBOURS = 8, 4, 4000
 PIXEL_STEP = 4
 Maps = Callable[[list[np.ndarray]], tuple[np.ndarray, list[np.ndarray]]]

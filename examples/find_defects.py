@@ -96,7 +96,7 @@ def heat_maps(images: list, result: dict, order: np.ndarray, threshold: float) -
         above.imshow(np.clip(images[i] / (2 * images[i].mean() + 1e-9), 0, 1), "gray", clim=(0, 1))
         verdict = "novel" if result["novel"][i] else "good"
         above.set_title(f"{rank + 1}: {result['score'][i]:.1f}, {verdict}", fontsize=9)
-        heat = below.imshow(result["map"][i], "inferno", clim=(threshold - 5, threshold + 3))
+        heat = below.imshow(result["map"][i], "inferno", clim=(threshold - 7, threshold + 1))
     bar = figure.colorbar(heat, ax=axes, shrink=0.5, label="Logit of a defect; line: threshold")
     bar.ax.axhline(threshold, color="white")
     return figure
@@ -127,14 +127,14 @@ if __name__ == "__main__":
         metavar=("BLACK", "WHITE"),
         help="as stored in the files (default: by bit depth)",
     )
-    parser.add_argument("--size", type=int, help="the side to examine at: 160, or 96 without data")
-    parser.add_argument("--steps", type=int, help="training steps: 6000, or 600 without data")
+    parser.add_argument("--size", type=int, help="the side to examine at: 256, or 96 without data")
+    parser.add_argument("--steps", type=int, help="training steps: 4000, or 600 without data")
     parser.add_argument("--false-alarm-rate", type=float, default=0.05)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("outputs/find_defects"))
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
     args = parser.parse_args()
-    size, steps = (160, 6000) if args.data else (96, 600)
+    size, steps = (256, 4000) if args.data else (96, 600)
     args.size = size if args.size is None else args.size
     args.steps = steps if args.steps is None else args.steps
     if (args.data is None) != (args.test is None):

@@ -38,9 +38,18 @@ class Draws:
 
 
 def _shape(
-    images: Tensor, seed: Any, draw: Draws, radii: tuple[Tensor, Tensor], edge: Range, bumps: int
+    images: Tensor,
+    seed: Any,
+    draw: Draws,
+    radii: tuple[Tensor, Tensor],
+    edge: Range,
+    bumps: int,
+    aligned: float = 0.0,
 ) -> Tensor:
-    """The opacity of a warped ellipse, in most of the images. `edge` is its blur, in pixels."""
+    """The opacity of a warped ellipse, whose `edge` is blurred by so many pixels.
+
+    Parts are mostly photographed square to their grain, so a share is `aligned` near an axis.
+    """
     height, width = images.shape[1:3]
     side = math.sqrt(height * width)
     long, short = (radius * side for radius in radii)
@@ -50,13 +59,14 @@ def _shape(
         - (count - 1) * ops.clip(draw.uniform(-0.08, 1.08), 0, 1)
         for count, shape in ((height, (-1, 1, 1)), (width, (-1, 1)))
     )
-    angle = draw.uniform(0, math.pi)
+    quarters = draw.uniform(0, 2)
+    angle = math.pi / 2 * (quarters - 0.9 * draw.chance(aligned) * (quarters - ops.round(quarters)))
     cosine, sine = ops.cos(angle), ops.sin(angle)
     noise = keras.random.uniform((ops.shape(images)[0], bumps, bumps, 1), -1, 1, "float32", seed)
     warp = resize(noise * ops.square(draw.uniform()) * ops.sqrt(long * short), (height, width))
     along, across = x * cosine + y * sine, y * cosine - x * sine + warp
     depth = short - ops.sqrt(ops.square(along * (short / long)) + ops.square(across))
-    return ops.clip(0.5 + depth / draw.log_uniform(*edge), 0, 1) * draw.chance(0.6)
+    return ops.clip(0.5 + depth / draw.log_uniform(*edge), 0, 1)
 
 
 def _gain(images: Tensor, seed: Any, draw: Draws, strength: Range, darker: float = 0.8) -> Tensor:
@@ -75,17 +85,19 @@ def _blend(images: Tensor, changed: Tensor, opacity: Tensor) -> tuple[Tensor, Te
 def spots(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
     """Small darker or lighter patches."""
     draw = Draws(images, seed)
-    radius, stretch = draw.log_uniform(0.006, 0.05), draw.log_uniform(1, 2)
+    radius, stretch = draw.log_uniform(0.005, 0.05), draw.log_uniform(1, 2)
     opacity = _shape(images, seed, draw, (radius * stretch, radius / stretch), (1, 2), 32)
-    return _blend(images, images * _gain(images, seed, draw, (0.4, 1.5)), opacity)
+    changed = images * _gain(images, seed, draw, (0.4, 1.5))
+    return _blend(images, changed, opacity * draw.chance(0.6))
 
 
 def lines(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
     """Thin, wavering strokes."""
     draw = Draws(images, seed)
-    radii = draw.log_uniform(0.04, 0.4), draw.log_uniform(0.002, 0.008)
-    opacity = _shape(images, seed, draw, radii, (1, 1.5), 16)
-    return _blend(images, images * _gain(images, seed, draw, (0.15, 1.0)), opacity)
+    radii = draw.log_uniform(0.04, 0.4), draw.log_uniform(0.00125, 0.006)
+    opacity = _shape(images, seed, draw, radii, (1, 1.5), 16, aligned=0.5)
+    changed = images * _gain(images, seed, draw, (0.15, 1.0))
+    return _blend(images, changed, opacity * draw.chance(0.6))
 
 
 def regions(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
@@ -107,7 +119,21 @@ def regions(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, T
     detail = content - smooth(content, 8)
     content = content + sharpened * detail * (ops.exp(draw.sign(0.4) * draw.uniform(0.6, 1.2)) - 1)
     gain = 1 + shaded * (_gain(images, seed, draw, (0.2, 0.8), 0.5) - 1)
-    return _blend(images, ops.relu(content) * gain, opacity)
+    return _blend(images, ops.relu(content) * gain, opacity * draw.chance(0.4))
 
 
-CORRUPTIONS = {"regions": regions, "spots": spots, "lines": lines}
+def bands(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
+    """Long strips that keep their shading, but whose texture comes from elsewhere."""
+    draw = Draws(images, seed)
+    radii = draw.log_uniform(0.3, 1.5), draw.log_uniform(0.05, 0.25)
+    opacity = _shape(images, seed, draw, radii, (1, 4), 6, aligned=0.75)
+    shading = smooth(images, 16)
+    light = shading + 0.05
+    texture = (images - shading) / light
+    texture = texture + draw.chance(0.5) * (ops.roll(texture, 1, 0) - texture)
+    detail = light * ops.flip(texture, (1, 2)) * draw.log_uniform(0.6, 1.65)
+    changed = ops.relu(shading + detail) * draw.log_uniform(0.82, 1.22)
+    return _blend(images, changed, opacity * draw.chance(0.5))
+
+
+CORRUPTIONS = {"regions": regions, "bands": bands, "spots": spots, "lines": lines}

@@ -31,10 +31,15 @@ class MapScorer(keras.layers.Layer):
                 dtype=self.dtype_policy,
             )
 
-        self.reducers = [conv(_WIDTHS[0], 8, 4), *(conv(width, 3, 2) for width in _WIDTHS[1:])]
-        self.refiners = [conv(width, 3, scale=0.5) for width in _WIDTHS]
+        def normalized(*arguments: Any, **options: Any) -> Any:
+            # A short memory, so that the statistics are right after a short training too.
+            norm = keras.layers.BatchNormalization(momentum=0.95, dtype=self.dtype_policy)
+            return keras.Sequential([conv(*arguments, **options), norm])
+
+        self.reducers = [normalized(_WIDTHS[0], 8, 4), *(normalized(w, 3, 2) for w in _WIDTHS[1:])]
+        self.refiners = [normalized(width, 3, scale=0.5) for width in _WIDTHS]
         self.projections = [conv(width, 1, scale=0.5) for width in _WIDTHS[1:-1]]
-        self.mixer, self.readout = conv(_WIDTHS[1], 3), conv(1, 1, scale=0.1)
+        self.mixer, self.readout = normalized(_WIDTHS[1], 3), conv(1, 1, scale=0.1)
 
     def build(self, input_shape: Shape) -> None:
         for layers, widths in (
@@ -53,15 +58,15 @@ class MapScorer(keras.layers.Layer):
         detail = x - shading
         return 2 * shading + detail / (ops.mean(ops.abs(detail), (1, 2, 3), keepdims=True) + 0.02)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x, scales = self._emphasize_detail(widen(inputs)), []
         for reducer, refiner in zip(self.reducers, self.refiners, strict=True):
-            x = ops.relu(reducer(x))
-            x = ops.relu(x + refiner(x))
+            x = ops.relu(reducer(x, training=training))
+            x = ops.relu(x + refiner(x, training=training))
             scales.append(x)
         for projection, finer in zip(self.projections[::-1], scales[-2:0:-1], strict=True):
             x = finer + ops.cast(resize(widen(projection(x)), finer.shape[1:3]), finer.dtype)
-        return self.readout(ops.relu(self.mixer(x)))
+        return self.readout(ops.relu(self.mixer(x, training=training)))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], -(-input_shape[1] // 8), -(-input_shape[2] // 8), 1)

@@ -17,6 +17,9 @@ from keras_contrast.models._corruptions import CORRUPTIONS, Draws
 from keras_contrast.models._map_scorer import MapScorer
 from keras_contrast.models._noise_contrast import NoiseContrastModel
 
+# Of the soft maximum. At zero, a wide and faint defect would count no more than its worst cell.
+_TEMPERATURE = 0.7
+
 
 def _with_unit_mean(images: Tensor) -> Tensor:
     images = images - ops.minimum(ops.min(images, (1, 2, 3), keepdims=True), 0.0)
@@ -40,14 +43,16 @@ class NoveltyDetector(NoiseContrastModel):
     have their channels last, and come as an array, a stream of batches or a list of mixed sizes.
 
     The output is a dict. `"map"`, `(n, h, w, 1)`, is the logit of a corruption at each pixel.
-    `"score"`, `(n,)`, is its peak on the scorer's grid. `"novel"`, `(n,)`, says whether the score
-    exceeds the threshold: 1 or 0, which `predict` turns into booleans, or NaN until `calibrate`.
+    `"score"`, `(n,)`, is its soft maximum on the scorer's grid. `"novel"`, `(n,)`, says whether the
+    score exceeds the threshold: 1 or 0, which `predict` turns into booleans, or NaN until
+    `calibrate`.
 
     Args:
         size: The side, or `(height, width)`, at which images are examined.
-        reference: The corruptions, applied in turn. Each is `"regions"`, `"spots"`, `"lines"`
-            or a function `(images, seed)` that draws with `keras.random` and returns the changed
-            images and a mask of the change, `(n, h, w, 1)`. Register it with Keras to save it.
+        reference: The corruptions, applied in turn. Each is `"regions"`, `"bands"`, `"spots"`,
+            `"lines"` or a function `(images, seed)` that draws with `keras.random` and returns the
+            changed images and a mask of the change, `(n, h, w, 1)`. Register it with Keras to
+            save it.
         scorer: A layer or model to replace the small convolutional network. It maps images of
             `size` to a grid of logits of being good, `(n, rows, columns, 1)`.
         mirror: Whether the mirror images of a good image, left to right and top to bottom, count
@@ -64,7 +69,7 @@ class NoveltyDetector(NoiseContrastModel):
 
     def __init__(
         self,
-        size: int | tuple[int, int] = 160,
+        size: int | tuple[int, int] = 256,
         *,
         reference: Any = tuple(CORRUPTIONS),
         scorer: keras.layers.Layer | None = None,
@@ -113,7 +118,9 @@ class NoveltyDetector(NoiseContrastModel):
     def call(self, inputs: Tensor, training: bool | None = None) -> dict[str, Tensor]:
         x = self._as_images(inputs)
         novelty = -self._logits(_with_unit_mean(resize(x, self.size)), training)
-        score = ops.max(novelty, (1, 2, 3))
+        peak = ops.max(novelty, (1, 2, 3), keepdims=True)
+        spread = ops.sum(ops.exp((novelty - peak) / _TEMPERATURE), (1, 2, 3))
+        score = peak[:, 0, 0, 0] + _TEMPERATURE * ops.log(spread)
         novel = 1 - ops.cast(score <= ops.cast(self._threshold, "float32"), "float32")
         return {
             "map": resize(resize(novelty, self.size), ops.shape(x)[1:3]),
@@ -147,8 +154,9 @@ class NoveltyDetector(NoiseContrastModel):
             if not isinstance(result, Sequence) or [tuple(r.shape)[1:] for r in result] != shapes:
                 raise _checks.invalid("reference", part, "a function that returns (images, mask)")
             images, mask = (ops.cast(values, "float32") for values in result)
-            # Counting pixels alone, large corruptions would drown the small ones.
-            importance = importance + mask * ops.rsqrt(ops.sum(mask, (1, 2, 3), keepdims=True) + 1)
+            # Counting pixels alone, large shapes would drown small ones, and so would large kinds.
+            weights = mask * ops.rsqrt(ops.sum(mask, (1, 2, 3), keepdims=True) + 1)
+            importance = importance + weights / (ops.mean(weights) + 1e-9)
         return images, importance
 
     def sample_reference(self, good: Any, seed: int | None = None) -> tuple[Array, Array]:

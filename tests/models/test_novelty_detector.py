@@ -83,7 +83,16 @@ def test_the_loss_weighs_both_classes_alike():
     assert model.evaluate(x, verbose=0, return_dict=True) == pytest.approx(expected, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["regions", "spots", "lines"])
+@pytest.mark.eager
+def test_the_score_is_a_soft_maximum_of_the_cells():
+    model, x = tiny(mirror=False), fabric(3, 16)
+    x[0, :4, :4] *= 40
+    scores = array(model(x)["score"])
+    cells = -np.float64(array(model.scorer(x / x.mean((1, 2, 3), keepdims=True))))
+    assert_allclose(scores, 0.7 * np.log(np.exp(cells / 0.7).sum((1, 2, 3))), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["regions", "bands", "spots", "lines"])
 def test_corruptions_are_seeded_and_change_what_their_masks_say(name):
     model, good = NoveltyDetector(64, reference=name), fabric(24, 64)
     images, masks = model.sample_reference(good, seed=1)
