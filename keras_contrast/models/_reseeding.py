@@ -18,8 +18,9 @@ _DUPLICATE_COSINE = 0.99
 
 
 class Survey(NamedTuple):
-    """The codes of some training samples and what they leave unexplained, channels last."""
+    """Some training samples, their codes and what those leave unexplained, channels last."""
 
+    samples: Array
     codes: Array
     residuals: Array
 
@@ -32,14 +33,18 @@ def dead_atoms(atoms: Array, codes: Array) -> Array:
     return np.flatnonzero(repeated | ~used)
 
 
+def _tiles(x: Array, atom_shape: Shape) -> Array:
+    shortfall = np.maximum(np.subtract(atom_shape, x.shape[1:]), 0)
+    x = np.pad(x, [(0, 0), *((0, missing) for missing in shortfall)])
+    windows = sliding_window_view(x, atom_shape, tuple(range(1, x.ndim)))
+    windows = windows[(slice(None), *(slice(None, None, side) for side in atom_shape))]
+    return windows.reshape(-1, *atom_shape)
+
+
 def replacements(residuals: Array, support: Array, atom_shape: Shape) -> Array:
     """Unit atoms, one for each row of `support` while they last, from the largest residuals."""
-    shortfall = np.maximum(np.subtract(atom_shape, residuals.shape[1:]), 0)
-    residuals = np.pad(residuals, [(0, 0), *((0, missing) for missing in shortfall)])
-    windows = sliding_window_view(residuals, atom_shape, tuple(range(1, residuals.ndim)))
     # Windows that do not overlap keep one edge from filling every vacancy.
-    windows = windows[(slice(None), *(slice(None, None, side) for side in atom_shape))]
-    windows = windows.reshape(-1, *atom_shape)
+    windows = _tiles(residuals, atom_shape)
     energy = np.square(windows).reshape(len(windows), -1).sum(1)
     worst = windows[np.argsort(-energy)[: len(support)]]
     atoms = worst * support[: len(worst)]
@@ -78,7 +83,7 @@ class AtomReseeding(keras.callbacks.Callback):
         live = np.setdiff1d(np.arange(survey.codes.shape[-1]), dead)
         revival = Revival(model, dead[usable], live)
         revival.replace(dictionary.stored, 0, fresh[usable])
-        revival.renew_encoder(model.encoder, fresh[usable])
+        revival.renew_encoder(model.encoder, fresh[usable], _tiles(survey.samples, fresh.shape[1:]))
         if model.num_classes:
             revival.replace(model.classifier.kernel, 0, 0)
 

@@ -28,7 +28,7 @@ class Revival:
         self._revived = revived
         self._examples = live if len(live) else revived
 
-    def renew_encoder(self, encoder: keras.layers.Layer, atoms: Array) -> None:
+    def renew_encoder(self, encoder: keras.layers.Layer, atoms: Array, inputs: Array) -> None:
         """Point the units' filters along their new `atoms`. Unknown layers are left to learn."""
         if not isinstance(encoder, _ONE_LAYER_ENCODERS):
             return
@@ -38,14 +38,24 @@ class Revival:
                 self._isolate(weight)
             elif weight.name in ("kernel", "kernels"):
                 banks = stored.reshape(-1, math.prod(atoms.shape[1:]), stored.shape[-1])
-                lengths = self._typical(np.linalg.norm(banks, axis=1))
-                filters = np.moveaxis(np.multiply.outer(lengths, atoms), 1, 0)
+                lengths = self._lengths(banks, atoms, inputs)
+                filters = np.einsum("bu,u...->ub...", lengths, atoms)
                 self.replace(weight, -1, filters.reshape(len(atoms), *stored.shape[:-1]))
             elif weight.name in ("threshold", "thresholds", "gain"):
                 # A threshold acts by its size, and a gain must not turn the new filter round.
                 self.replace(weight, -1, self._typical(np.abs(stored)))
             elif weight.name in ("bias", "log_beta"):
                 self.replace(weight, -1, self._typical(stored))
+
+    def _lengths(self, banks: Array, atoms: Array, inputs: Array) -> Array:
+        """For each bank and atom: the live filters' length, or less if it would answer louder.
+
+        Residuals lie along the strong components of the `inputs`, and young filters do not.
+        """
+        inputs, atoms = (x.reshape(len(x), banks.shape[1]) for x in (inputs, atoms))
+        loudness = self._typical(np.linalg.norm(inputs @ banks, axis=1))
+        as_loud = np.outer(loudness, 1 / (np.linalg.norm(inputs @ atoms.T, axis=0) + 1e-20))
+        return np.minimum(as_loud, self._typical(np.linalg.norm(banks, axis=1))[:, None])
 
     def _typical(self, values: Array) -> Array:
         return np.median(values[..., self._examples], -1)

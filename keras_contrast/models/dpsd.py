@@ -304,14 +304,15 @@ class DPSD(SelfSupervisedModel):
 
     def _survey(self, samples: Array) -> Survey:
         samples = self._as_samples(samples)
-        energy, target = self._energy(), self._layout.tapered(self._to_core(samples))
+        inputs = self._to_core(samples)
+        energy, target = self._energy(), self._layout.tapered(inputs)
 
         def solve(x: Array, target: Tensor) -> Tensor:
             return compiled_minimize(energy, target, self._to_core(self(x)), self.max_iterations)
 
         codes = self._in_batches(solve, samples, target)
         residuals = energy.residual(target, ops.convert_to_tensor(codes))
-        return Survey(codes, _batches.to_numpy(residuals))
+        return Survey(_batches.to_numpy(inputs), codes, _batches.to_numpy(residuals))
 
     def infer(self, x: Any, y: Any = None, **options: Any) -> Array:
         """The codes that minimise `E`, shaped like the encoder's, as an array without a gradient.

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import array, normal, perturb
 
+from keras_contrast.data import extract_patches, sample_photographs
 from keras_contrast.layers import LISTAEncoder, TanhEncoder, UnrolledLISTA
 from keras_contrast.models import DPSD
 
@@ -36,6 +37,17 @@ def across_one_reseeding(model, *data):
     return seen[1], seen[2], history
 
 
+def expected_filters(x, kernel, atoms):
+    """Along the new atoms, and neither longer nor louder than the median live filter."""
+    if x.ndim == 4:
+        x = x.reshape(4, 2, 3, 2, 3, 2).swapaxes(2, 3)
+    live, new = kernel.reshape(-1, 6).T[LIVE], atoms[DEAD].reshape(2, -1)
+    tiles = np.float64(x).reshape(-1, new.shape[1])
+    length, loudness = (np.median(np.linalg.norm(m, axis=1)) for m in (live, live @ tiles.T))
+    filters = [atom * min(length, loudness / np.linalg.norm(tiles @ atom)) for atom in new]
+    return np.reshape(filters, atoms[DEAD].shape)
+
+
 @pytest.mark.parametrize(
     "shape", [pytest.param((16, 8), marks=pytest.mark.on("tensorflow", "jax")), (4, 6, 6, 2)]
 )
@@ -54,8 +66,8 @@ def test_revived_units_match_the_live_ones(shape):
 
     assert history["dead_atoms"] == [2, 0]
     assert history["prediction"][1] < 3 * history["prediction"][0]
-    filters = np.moveaxis(array(encoder.kernel), -1, 0)
-    assert_allclose(filters[DEAD], 0.05 * model.dictionary[DEAD], atol=1e-6)
+    expected = expected_filters(x, array(encoder.kernel), model.dictionary)
+    assert_allclose(np.moveaxis(array(encoder.kernel), -1, 0)[DEAD], expected, atol=1e-6)
     assert_allclose(array(encoder.threshold), [0.2, 0.1, 0.2, 0.2, 0.2, 0.4])
     assert_allclose(after["log_beta"][DEAD], 2)
     assert not array(encoder.inhibition)[DEAD].any()
@@ -73,22 +85,32 @@ def test_revived_units_match_the_live_ones(shape):
     ("encoder", "shape"),
     [(lambda: TanhEncoder(6), (16, 8)), (lambda: keras.layers.Conv1D(6, 3), (4, 9, 2))],
 )
-def test_other_encoders_get_filters_of_the_live_length(encoder, shape):
+def test_other_encoders_get_filters_like_the_live_ones(encoder, shape):
     model = with_dead_atoms(encoder(), normal(*shape))
     before, after, _ = across_one_reseeding(model, normal(*shape))
-    length = np.median(np.linalg.norm(before["kernel"].reshape(-1, 6), axis=0)[LIVE])
-    assert_allclose(np.moveaxis(after["kernel"], -1, 0)[DEAD], length * after["atoms"][DEAD], 1e-5)
+    expected = expected_filters(normal(*shape), before["kernel"], after["atoms"])
+    assert_allclose(np.moveaxis(after["kernel"], -1, 0)[DEAD], expected, 1e-5)
 
 
 def test_every_step_of_an_unrolled_encoder_gets_the_new_atoms():
     model = with_dead_atoms(UnrolledLISTA(6, steps=2), x := normal(16, 8))
     perturb(model.encoder, x.shape)
     before, after, _ = across_one_reseeding(model, x)
-    lengths = np.median(np.linalg.norm(before["kernels"], axis=1)[:, LIVE], axis=1)
-    expected = lengths[:, None, None] * after["atoms"][DEAD].T
+    expected = [expected_filters(x, bank, after["atoms"]).T for bank in before["kernels"]]
     assert_allclose(after["kernels"][..., DEAD], expected, atol=1e-6)
     typical = np.median(np.abs(before["thresholds"][:, LIVE]), axis=1)
     assert_allclose(after["thresholds"][:, DEAD].T, [typical, typical])
+
+
+def test_revived_units_answer_no_louder_than_the_live_ones():
+    """Residuals lie along the strong components of photographs, and young filters do not."""
+    x = extract_patches(sample_photographs(), 10, 32, seed=0)
+    x = (x - x.mean()) / x.std()
+    model = with_dead_atoms(LISTAEncoder(6, 5, seed=0), x)
+    _, _, history = across_one_reseeding(model, x)
+    assert history["dead_atoms"][0] >= 2
+    responses = np.sqrt(np.mean(array(keras.ops.conv(x, model.encoder.kernel)) ** 2, (0, 1, 2)))
+    assert responses[DEAD].max() < 1.2 * np.median(responses[LIVE])
 
 
 @pytest.mark.filterwarnings("ignore:The model does not have any trainable weights")
