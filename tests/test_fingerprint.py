@@ -107,6 +107,14 @@ def scorer(is_edited):
     return type("Scorer", (), {"__call__": lambda *_: 2})() if is_edited else Scorer()
 
 
+class Indexed(keras.utils.PyDataset):
+    def __init__(self, labels):
+        super().__init__()
+        rows, self.order = (np.random.default_rng().permutation(len(X)) for _ in range(2))
+        self.data = {"train": (X[rows], labels[rows])}
+
+
+LABELS = np.arange(len(X)) % 2
 Settings = dataclasses.make_dataclass("Settings", ["l1"])
 KINDS = {
     "one row": (lambda x: x.copy(), X, changed(X)),
@@ -134,6 +142,7 @@ KINDS = {
         6,
     ),
     "callback": (lambda patience: keras.callbacks.EarlyStopping(patience=patience), 1, 2),
+    "own callback": (lambda t: steering([kc.training.ParameterChangeStopping(t)]), 1.0, 2.0),
     "code": (lambda low: (lambda x: x + 1) if low else (lambda x: x + 2), True, False),
     "closure": (lambda x: lambda model: model(x.reshape(-1)), X, changed(X)),
     "flag": (lambda ridge: reading(ridge=ridge, unread=np.random.default_rng().random()), 1.0, 2.0),
@@ -144,6 +153,7 @@ KINDS = {
     "partial": (lambda row: functools.partial(changed, row=row), 1, 2),
     "PyDataset": (Feed, X, changed(X)),
     "PyDataset of pairs": (Pairs, X, changed(X)),
+    "PyDataset's labels": (Indexed, LABELS, np.roll(LABELS, 1)),
     "DataLoader": (loader, X, changed(X)),
     "tf.data": (pipeline, X, changed(X)),
     "tf.data's order": (pipeline, X, X[::-1]),

@@ -11,13 +11,14 @@ import os
 import sys
 import types
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import keras
 import numpy as np
 
 from keras_contrast import _batches, _internals
+from keras_contrast._callbacks import ParameterChangeStopping
 from keras_contrast._fingerprint.comparison import AT_DEFAULT
 from keras_contrast._fingerprint.functions import is_from_a_library, is_namespace, surroundings
 from keras_contrast._types import Config
@@ -35,6 +36,7 @@ _STEERING_CALLBACKS = (
     keras.callbacks.LearningRateScheduler,
     keras.callbacks.ReduceLROnPlateau,
     keras.callbacks.SwapEMAWeights,
+    ParameterChangeStopping,
 )
 
 
@@ -49,7 +51,7 @@ def describe(value: Any, weights: Weights = "adapted") -> Any:
 
 
 def steering(callbacks: Any) -> list[keras.callbacks.Callback]:
-    """Those of Keras's callbacks that change a run's result. Others may come and go."""
+    """The callbacks that are known to change a run's result. Others may come and go."""
     return [each for each in keras.tree.flatten(callbacks) if isinstance(each, _STEERING_CALLBACKS)]
 
 
@@ -250,10 +252,30 @@ def _py_dataset(dataset: keras.utils.PyDataset) -> Config:
     """Its arrays and lists, which it may shuffle in place, and its plain arguments."""
     given = constructor_arguments(dataset)
     contents = {name: part for name, part in given.items() if np.isscalar(part)}
-    for name, part in vars(dataset).items():
-        if isinstance(part, list) or (isinstance(part, np.ndarray) and part.ndim):
-            contents[name] = _in_any_order(part)
+    # Columns of one length are hashed row by row, so that each image keeps its label.
+    tables: dict[int, list[Any]] = {}
+    for column in _columns(vars(dataset)):
+        tables.setdefault(len(column), []).append(column)
+    for count, columns in tables.items():
+        columns = [column for column in columns if not _is_an_order(column)]
+        contents[f"{count} rows"] = _in_any_order(zip(*columns, strict=True))
     return contents
+
+
+def _columns(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _columns(part)
+    elif isinstance(value, list):
+        yield value
+    elif (isinstance(value, np.ndarray) or keras.ops.is_tensor(value)) and len(value.shape):
+        yield _batches.to_numpy(value)
+
+
+def _is_an_order(column: Any) -> bool:
+    """Row numbers, which a data set shuffles while its other columns stay."""
+    is_whole = all(isinstance(number, int | np.integer) for number in column)
+    return is_whole and sorted(column) == list(range(len(column)))
 
 
 def _pipeline(dataset: Any, is_listed: bool = False) -> Config:

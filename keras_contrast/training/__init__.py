@@ -1,6 +1,6 @@
 """Pre-training without labels, classifiers in closed form, and the papers' procedures."""
 
-from keras_contrast.training._callbacks import ParameterChangeStopping
+from keras_contrast._callbacks import ParameterChangeStopping
 from keras_contrast.training._clustering import kmeans_filters
 from keras_contrast.training._layerwise import pretrain
 from keras_contrast.training._pretraining import Pretraining
