@@ -29,7 +29,14 @@ from keras_contrast.training._inputs import LayerInputs
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._pool import ImagePool, is_files
 from keras_contrast.training._pretraining import Pretraining, SparseLearner, channel_axis
-from keras_contrast.training._structure import Place, expected_shape, opened, places, sequential
+from keras_contrast.training._structure import (
+    Place,
+    check_kernel_is_trainable,
+    expected_shape,
+    opened,
+    places,
+    sequential,
+)
 
 _METHODS = ("psd", "dpsd", "contrastive", "kmeans", "random")
 _PATCHES_PER_UNIT, _FEWEST_PATCHES = 40, 40_000
@@ -171,6 +178,8 @@ def _learners(model: keras.Model) -> list[Place]:
         layer = place.layer
         if not (isinstance(layer, keras.layers.Layer) and layer.trainable):
             continue
+        if isinstance(layer, Encoder):
+            check_kernel_is_trainable(layer)
         if isinstance(layer, Encoder) or is_adaptable(layer):
             found.setdefault(id(layer), place)
         elif any(

@@ -116,3 +116,11 @@ def expected_shape(model: Any) -> Shape:
         "input_shape"
     )
     return tuple(shape[1:]) if shape and not isinstance(shape[0], tuple) else ()
+
+
+def check_kernel_is_trainable(encoder: keras.layers.Layer) -> None:
+    if any(weight.name == "kernel" for weight in encoder.non_trainable_weights):
+        raise ValueError(
+            f"Pre-training would replace the filters of {encoder.name}, whose kernel has "
+            "trainable=False. Make it trainable, or leave the layer out of pre-training."
+        )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_contrast._fingerprint import steering
 from keras_contrast._internals import parts
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.models import Recognizer
@@ -47,11 +48,38 @@ class _Penalty(keras.layers.Layer):
         return input_shape
 
 
+class _Freezer:
+    """Freezes layers for one phase, and gives each part its own flag back."""
+
+    def __init__(self, layers: Sequence[keras.layers.Layer]) -> None:
+        self._layers = layers
+        inside = (part for layer in layers for part in (*parts(layer), *layer.weights))
+        self._flags = [(part, part.trainable) for part in inside]
+
+    def __enter__(self) -> "_Freezer":
+        for layer in self._layers:
+            layer.trainable = False
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for part, trainable in self._flags:
+            part.trainable = trainable
+
+    @contextlib.contextmanager
+    def thawed(self) -> Iterator[None]:
+        self.__exit__()
+        yield
+        self.__enter__()
+
+
 def _forwarded(event: str) -> Any:
     def forward(self: "_Forwarder", *args: Any, **kwargs: Any) -> None:
         # On JAX, reading `model` brings the weights of the running step into the layers.
         fitted = self.model
-        getattr(self.callbacks, event)(*args, **kwargs)
+        for callback in self.callbacks.callbacks:
+            # A model saved here must not stay frozen, but a stopping rule sees what is training.
+            with contextlib.nullcontext() if steering(callback) else self.freezer.thawed():
+                getattr(callback, event)(*args, **kwargs)
         fitted.stop_training = self.whole.stop_training
 
     return forward
@@ -60,8 +88,11 @@ def _forwarded(event: str) -> Any:
 class _Forwarder(keras.callbacks.Callback):
     """Shows users' callbacks the whole recogniser, although only a part of it is being fitted."""
 
-    def __init__(self, callbacks: Sequence[keras.callbacks.Callback], model: keras.Model) -> None:
+    def __init__(
+        self, callbacks: Sequence[keras.callbacks.Callback], model: keras.Model, freezer: _Freezer
+    ) -> None:
         super().__init__()
+        self.freezer = freezer
         self.whole, model.stop_training = model, False
         self.callbacks = keras.callbacks.CallbackList(with_directions(callbacks), model=model)
 
@@ -77,17 +108,12 @@ class _Forwarder(keras.callbacks.Callback):
     on_test_batch_end = _forwarded("on_test_batch_end")
 
 
-@contextlib.contextmanager
-def _frozen(layers: Sequence[keras.layers.Layer]) -> Iterator[None]:
-    inside = [part for layer in layers for part in (*parts(layer), *layer.weights)]
-    before = [part.trainable for part in inside]
-    for layer in layers:
-        layer.trainable = False
-    try:
-        yield
-    finally:
-        for part, trainable in zip(inside, before, strict=True):
-            part.trainable = trainable
+def _accuracy(model: keras.Model, data: LabelledData) -> float:
+    hits, weights = [], []
+    for x, y, weight in data:
+        hits.append(model.predict_on_batch(x).argmax(1) == y)
+        weights.append(np.ones(len(y)) if weight is None else np.ravel(weight))
+    return float(np.average(np.concatenate(hits), weights=np.concatenate(weights)))
 
 
 @dataclasses.dataclass
@@ -110,8 +136,7 @@ class Supervisor:
             ridge = max(ridges, key=scores.__getitem__)
             logs = {"ridge": ridge, "accuracy": scores[ridge]}
             if self.validation:
-                hits = [whole.predict_on_batch(x).argmax(1) == y for x, y, _ in self.validation]
-                logs["val_accuracy"] = np.concatenate(hits).mean()
+                logs["val_accuracy"] = _accuracy(whole, self.validation)
             self.checkpoints.save(phase, whole, logs)
         return self.checkpoints.histories()[phase]["ridge"][0]
 
@@ -127,7 +152,7 @@ class Supervisor:
         steps, stages = model.steps(), model.stages
         fixed = next((i for i, stage in enumerate(stages) if stage not in idle), len(stages))
         bottom = steps[: steps.index(stages[0]) + fixed] if fixed else []
-        with _frozen(idle), self.checkpoints.scratch() as scratch:
+        with _Freezer(idle) as freezer, self.checkpoints.scratch() as scratch:
             shape = output_shape(bottom, data.shape)[1:]
             penalty = [] if model.classifier in idle else [_Penalty(model.classifier, settings)]
             top = sequential([*steps[len(bottom) :], *penalty], shape)
@@ -149,7 +174,7 @@ class Supervisor:
                 data.feed,
                 epochs,
                 self.checkpoints,
-                [FiniteLoss(), *([_Forwarder(callbacks, model)] if callbacks else [])],
+                [FiniteLoss(), *([_Forwarder(callbacks, model, freezer)] if callbacks else [])],
                 validation=validation and validation.feed,
                 watchers=callbacks,
                 verbose=self.verbose,

@@ -6,7 +6,13 @@ from scipy.special import log_softmax
 from support import array, normal, tensorflow_only
 
 from keras_contrast import data, layers, models
-from keras_contrast.training import Pretraining, _supervised, fit_protocol, fit_ridge_classifier
+from keras_contrast.training import (
+    Pretraining,
+    _supervised,
+    fit_protocol,
+    fit_ridge_classifier,
+    pretrain,
+)
 from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._notation import parse_protocol
 
@@ -196,6 +202,27 @@ def test_callbacks_get_batch_events_and_know_the_direction_of_accuracy(tmp_path)
     assert (tmp_path / "1-2.weights.h5").exists()
 
 
+@pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
+@pytest.mark.parametrize("protocol", ["RR", "R+R"])
+def test_a_model_that_a_callback_saves_is_not_frozen(protocol, tmp_path):
+    saver = keras.callbacks.ModelCheckpoint(tmp_path / "model.keras", save_freq=1)
+    before = kernels(model := network())
+    fit_protocol(model, X, Y, protocol, callbacks=[saver], **QUICK)
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(loaded.trainable_weights) == len(network().trainable_weights)
+    assert (kernels(loaded)[1] == before[1]).all()
+
+
+def test_a_solved_classifier_is_validated_with_sample_weights():
+    model, weights = network(), 1.0 + 3 * (Y == 1)
+    wrong = np.where(Y == 1, 0, Y)
+    history = fit_protocol(
+        model, X, Y, "RR", ridges=[1.0], validation_data=(X, wrong, weights), **QUICK
+    )
+    expected = np.average(array(model(X)).argmax(1) == wrong, weights=weights)
+    assert history["classifier"]["val_accuracy"] == [pytest.approx(expected)]
+
+
 @pytest.mark.parametrize("protocol", ["RR", "R+R"])
 def test_sample_weights_count(protocol):
     model, weights = network(), (Y == 1).astype("float32")
@@ -235,6 +262,15 @@ def test_a_frozen_stage_is_never_changed():
     fit_protocol(model, X, Y, "R+R+", **QUICK)
     assert (kernels(model)[0] == before).all()
     assert not model.stages[0].trainable_weights
+
+
+def test_a_kernel_that_is_frozen_alone_is_not_pretrained():
+    model = network()
+    model.stages[0].encoder.weights[0].trainable = False
+    with pytest.raises(ValueError, match="kernel has trainable=False"):
+        fit_protocol(model, X, Y, "UR", **QUICK)
+    with pytest.raises(ValueError, match="kernel has trainable=False"):
+        pretrain(model, X, patches=8, verbose=0)
 
 
 @pytest.mark.parametrize(
