@@ -107,7 +107,7 @@ class Tree:
                 f"{some(twins)} in {str(self._root)!r} could be splits or classes. Pass one of "
                 "them as `source`, or the classes as `class_names`."
             )
-        shared = self._shared_subfolders()
+        shared = self._shared_subfolders() or self._subfolders_of_a_split()
         if not shared or any(map(split_role, shared)):
             return
         tops = list(self._subfolders)
@@ -146,6 +146,11 @@ class Tree:
         counts = Counter(name for group in groups for name in group)
         shared = sorted(name for name, n in counts.items() if n > max(1, len(groups) / 2))
         return shared if len(shared) > 1 else []
+
+    def _subfolders_of_a_split(self) -> list[str]:
+        """Two or more subfolders of a top folder with the name of a split, or none."""
+        inner = (names for top, names in self._subfolders.items() if split_role(top))
+        return next((sorted(names) for names in inner if len(names) > 1), [])
 
     def _named_alike_but_for_split(self) -> list[str]:
         """Top folders such as `meta_train` and `meta_test`."""

@@ -13,6 +13,7 @@ from keras_contrast.data._arguments import Range, warn
 _DIMMEST_8_BIT = 32
 # An extreme value this many times larger than any other marks missing data.
 _OUTLIER_RATIO = 20
+_FLATTENS = "holds {:g}, so far from its other values that those would all look alike"
 _CHOOSE = "Pass `value_range=(black, white)`; values beyond it are clipped."
 
 
@@ -69,13 +70,13 @@ class Scale:
 
     def _infer(self) -> Range:
         extents = [_extent(stored) for stored in self._survey() if not stored.white]
-        inferred = _common_range([extent for extent in extents if not extent.outlier])
+        inferred = _common_range([extent for extent in extents if not extent.is_spoilt])
+        # In a usual range, the outlier may as well be a highlight in a dark image.
+        if doubtful := next((e for e in extents if e.outlier and not e.is_spoilt), None):
+            warn(f"{doubtful.name!r} {_FLATTENS.format(doubtful.outlier)}. {_CHOOSE}")
         for extent in extents:
-            if extent.outlier:
-                self._refusals[extent.name] = (
-                    f"holds {extent.outlier:g}, so far from its other values that those would "
-                    "all look alike"
-                )
+            if extent.is_spoilt:
+                self._refusals[extent.name] = _FLATTENS.format(extent.outlier)
             elif extent.fractions_of_one and inferred == (0, 255):
                 self._refusals[extent.name] = (
                     "lies within [0, 1], but white is 255 elsewhere in its source"
@@ -118,6 +119,11 @@ class _Extent(NamedTuple):
     fractions_of_one: bool
     outlier: float | None
 
+    @property
+    def is_spoilt(self) -> bool:
+        is_usual = _usual_range(self.low, self.high, self.integer)
+        return abs(self.outlier or 0) > 255 and not is_usual
+
 
 def _extent(stored: Stored) -> _Extent:
     pixels, integer = stored.pixels, stored.pixels.dtype.kind != "f"
@@ -125,7 +131,7 @@ def _extent(stored: Stored) -> _Extent:
     low, high = _bounds(pixels, finite)
     fractions = low == 0 and high <= 1 and bool(((pixels > 0) & (pixels < 1)).any())
     peak, outlier = max(low, high, key=abs), None
-    if abs(peak) > 255 and not _usual_range(low, high, integer):
+    if abs(peak) > 1:
         rest = max(map(abs, _bounds(pixels, finite & (pixels != peak))))
         outlier = peak if abs(peak) > _OUTLIER_RATIO * rest > 0 else None
     return _Extent(stored.name, low, high, integer, fractions, outlier)

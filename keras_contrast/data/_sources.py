@@ -10,7 +10,7 @@ import numpy as np
 from keras_contrast import _checks
 from keras_contrast._types import Array
 from keras_contrast.data import _files
-from keras_contrast.data._arguments import File, Range, Source, some
+from keras_contrast.data._arguments import File, Range, Source, some, warn
 from keras_contrast.data._classes import checked_names, given_ids, number_classes
 from keras_contrast.data._decoding import read_stored
 from keras_contrast.data._folders import Tree
@@ -150,4 +150,20 @@ def _label_by_folder(
     for folder in distinct:
         splits.setdefault(folder.parent.name, set()).add(folder.name)
     class_names, ids = number_classes(splits, order, "a list of files")
+    _warn_of_absent_classes({folder.parent for folder in distinct}, len(class_names))
     return [ids[folder.name] for folder in folders], class_names
+
+
+def _warn_of_absent_classes(parents: set[Path], count: int) -> None:
+    """A list of held-out files is numbered by itself, which shifts the ids if it lacks a class."""
+    roles = {split_role(parent.name) for parent in parents}
+    if not roles.isdisjoint({None, "train"}):
+        return
+    for top in _files.entries(min(parents).parent):
+        if top.is_dir() and split_role(top.name) == "train":
+            names = [entry.name for entry in _files.entries(top) if entry.is_dir()]
+            if len(names) > max(count, 1):
+                warn(
+                    f"The listed files have {count} classes, but {top} has {some(names)}, so "
+                    "their ids may differ. Pass `class_names` to fix the ids."
+                )

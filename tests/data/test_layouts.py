@@ -62,6 +62,20 @@ def test_splits_or_classes_is_the_users_choice(tops):
         data.load_images("d")
 
 
+@pytest.mark.parametrize("other", ["unlabeled/1.png", "predict/unknown/1.png"])
+def test_a_training_folder_beside_images_without_classes(other):
+    write("d/train/cat/1.png", "d/train/dog/1.png", f"d/{other}")
+    with pytest.raises(ValueError, match=r"could be .*train.*cat.*`source`"):
+        data.load_labelled("d")
+
+
+def test_a_list_of_held_out_files_that_lacks_a_class():
+    write_tree(["train"], ["cat", "dog", "fox"])
+    write_tree(["test"], ["dog", "fox"])
+    with pytest.warns(UserWarning, match="cat.*`class_names`"):
+        data.load_labelled(data.list_images("d", split="test"))
+
+
 @pytest.mark.parametrize(
     "files",
     [

@@ -37,7 +37,7 @@ def test_one_value_is_one_number_in_every_file():
 @pytest.mark.parametrize(("dtype", "white"), [("float32", 255), ("int32", 65535)])
 def test_scale_covers_the_files_that_are_not_loaded(dtype, white):
     write("d/train/dark.tif", ones_but(1), dtype)
-    write("d/test/bright.tif", ones_but(white), dtype)
+    write("d/test/bright.tif", white * ones_but(1), dtype)
     Path("d/test/damaged.tif").write_text("damaged")
     assert_allclose(data.load_images("d")[0], 1 / white, rtol=1e-6)
     assert_allclose(next(data.stream_patches("d", 2, 3)), 1 / white, rtol=1e-6)
@@ -51,6 +51,15 @@ def test_marker_of_missing_data(marker):
         data.load_images("d")
     expected = np.where(RAMP == 0, marker > 0, RAMP)
     assert_allclose(data.load_images("d", value_range=(0, 1)), [expected, RAMP], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "dtype"), [(ones_but(99), "float32"), (ones_but(32767), "int16")]
+)
+def test_marker_within_a_usual_range_is_announced(pixels, dtype):
+    write("a.tif", pixels, dtype)
+    with pytest.warns(UserWarning, match=r"a\.tif' holds .*value_range"):
+        data.read_image("a.tif")
 
 
 def test_marker_in_another_split_does_no_harm():
