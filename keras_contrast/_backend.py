@@ -105,11 +105,11 @@ def exports_open_sizes(format: str) -> bool:
 
 
 def is_set(flag: keras.Variable) -> bool | None:
-    """The truth of a scalar variable, or `None` while JAX is tracing it."""
+    """Whether a variable holds anything but zeros, or `None` while JAX is tracing it."""
     if NAME == "jax" and isinstance(flag.value, jax.core.Tracer):
         return None
     with outside_trace():
-        return bool(flag.numpy())
+        return bool(flag.numpy().any())
 
 
 def without_autotuning(batches: keras.utils.PyDataset) -> Any:

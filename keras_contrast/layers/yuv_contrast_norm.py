@@ -1,9 +1,10 @@
+import warnings
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _backend, _batches, _checks, _internals
 from keras_contrast._moments import mean_and_covariance
 from keras_contrast._ops.normalization import contrast_normalize
 from keras_contrast._ops.precision import constant_like, widen
@@ -54,6 +55,7 @@ class YUVContrastNorm(ImageLayer):
         self.chroma_offset = _checks.number("chroma_offset", chroma_offset)
         self.mean = add_constant_weight(self, "mean", 0, (3,), trainable=False)
         self.deviation = add_constant_weight(self, "deviation", 1, (3,), trainable=False)
+        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
@@ -71,8 +73,19 @@ class YUVContrastNorm(ImageLayer):
         self.mean.assign(mean)
         # Grey pictures have no colour to scale up.
         self.deviation.assign(np.maximum(deviation, 1e-3 * deviation[0] or 1))
+        self._known_adapted = True
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        self._known_adapted = bool(self.mean.numpy().any())
 
     def call(self, inputs: Tensor) -> Tensor:
+        if not (self._known_adapted or _internals.infers_shapes() or _backend.is_set(self.mean)):
+            warnings.warn(
+                f"{self.name} was never adapted, so it does not standardise the channels. Call "
+                "`adapt(x)` first.",
+                stacklevel=2,
+            )
         x = widen(self._to_last(inputs))
         yuv = (project(x, constant_like(_RGB_TO_YUV, x)) - widen(self.mean)) / widen(self.deviation)
         luminance = contrast_normalize(yuv[..., :1], 9, 1.6, self.floor, across_channels=True)

@@ -77,6 +77,15 @@ def test_cifar_preprocessing(scale, offset):
     assert_allclose(array(layer(rgb * scale)), yuv, atol=1e-3)
 
 
+def test_cifar_preprocessing_warns_until_it_is_adapted():
+    layer, rgb = layers.YUVContrastNorm(), normal(2, 9, 9, 3)
+    with pytest.warns(UserWarning, match="never adapted"):
+        layer(rgb)
+    layer.adapt(rgb)
+    (copy := layers.YUVContrastNorm()).set_weights(layer.get_weights())
+    assert_allclose(array(copy(rgb)), array(layer(rgb)))
+
+
 def test_caltech_preprocessing_pads_after_normalising():
     random = np.random.default_rng(0)
     pictures = [random.random((101, 151, 1)), 255 * random.random((151, 61, 1))]
