@@ -242,6 +242,7 @@ def _novelty_rows(columns: dict[str, str]) -> Rows:
     for pattern, title in (
         ("seed-*", "`NoveltyDetector`"),
         ("thirty", "The same, from 30 good images"),
+        ("patchcore", "PatchCore, on an ImageNet ResNet-50"),
         ("gaussian", "Gaussian patch model"),
         ("neighbours", "Nearest neighbour"),
     ):
