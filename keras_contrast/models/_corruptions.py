@@ -131,7 +131,7 @@ def bands(images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Ten
     light = shading + 0.05
     texture = (images - shading) / light
     texture = texture + draw.chance(0.5) * (ops.roll(texture, 1, 0) - texture)
-    detail = light * ops.flip(texture, (1, 2)) * draw.log_uniform(0.6, 1.65)
+    detail = light * ops.flip(ops.flip(texture, 1), 2) * draw.log_uniform(0.6, 1.65)
     changed = ops.relu(shading + detail) * draw.log_uniform(0.82, 1.22)
     return _blend(images, changed, opacity * draw.chance(0.5))
 
