@@ -3,6 +3,7 @@ import keras_tuner
 import numpy as np
 import pytest
 from searching import X, Y, contrastive, dpsd, eager, run, tried
+from support import array
 
 from keras_contrast import layers, models, tuning
 
@@ -126,7 +127,7 @@ class OwnLoop(Stock):
         self.target = target
 
     def fit(self, hp, model, x, **kwargs):
-        return abs(float(model(x)[0, 0]) + hp.Choice("shift", [0.0, 0.5]) - self.target)
+        return abs(array(model(x))[0, 0].item() + hp.Choice("shift", [0.0, 0.5]) - self.target)
 
 
 def test_a_users_own_hypermodel(tmp_path):
