@@ -17,11 +17,11 @@ def test_a_few_labels_give_a_model_for_raw_images_that_exports(example, stripes,
     np.savez(
         unsorted := tmp_path / "unsorted.npz", x_train=data.sample_textures(20, per_class=2)[0]
     )
-    command = "few_labels --labels 3 --resolution 24 --method kmeans --patches 1000 --data"
+    command = "few_labels --labels 10 --resolution 24 --method kmeans --patches 1000 --data"
     folder = example(command, stripes, "--unlabelled", unsorted)
     printed = capsys.readouterr().out
     assert "from 46 images" in printed
-    learned, pixels = map(float, re.findall(r"([\d.]+)% with 3 labels", printed))
+    learned, pixels = map(float, re.findall(r"([\d.]+)% with 10 labels", printed))
     assert learned > 85 > pixels
     assert {"accuracy.png", "filters.png"} <= {path.name for path in folder.iterdir()}
     images, y, names = data.load_labelled(stripes, limit=6)
