@@ -185,6 +185,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--steps", type=int, default=1500, help="the CNN's steps of 50 images")
     parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--suffix", default="", help="of the records, to add other --labels")
     args = parser.parse_args()
     task = globals()[args.task](args.data, args.validation)
     args.labels = args.labels or LABELS[args.task]
@@ -197,7 +198,8 @@ def main() -> None:
         if args.validation:
             print(run())
         else:
-            records.recorded(args.results / "few_labels" / f"{args.task}-{name}", settings, run)
+            path = args.results / "few_labels" / f"{args.task}-{name}{args.suffix}"
+            records.recorded(path, settings, run)
 
 
 if __name__ == "__main__":

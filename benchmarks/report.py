@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from collections import ChainMap
 from pathlib import Path
 
 import recognition_report
@@ -278,8 +279,8 @@ def novelty_scorers() -> Rows:
 def _few_labels(task: str, counts: tuple[int, ...]) -> Rows:
     yield ["Labels a class", *counts]
     for name, title in FEW_LABELS.items():
-        if found := load(f"few_labels/{task}-{name}"):
-            accuracies = found[0]["scores"]["accuracies"]
+        if found := load(f"few_labels/{task}-{name}*"):
+            accuracies = ChainMap(*(record["scores"]["accuracies"] for record in found))
             draws = (accuracies.get(str(count)) for count in counts)
             yield [title, *(f"{statistics.mean(each):.1f}" if each else "" for each in draws)]
 
