@@ -31,7 +31,7 @@ from keras_contrast.training._pool import ImagePool, is_files
 from keras_contrast.training._pretraining import Pretraining, SparseLearner, channel_axis
 from keras_contrast.training._structure import (
     Place,
-    check_kernel_is_trainable,
+    check_nothing_is_frozen,
     expected_shape,
     opened,
     places,
@@ -179,7 +179,7 @@ def _learners(model: keras.Model) -> list[Place]:
         if not (isinstance(layer, keras.layers.Layer) and layer.trainable):
             continue
         if isinstance(layer, Encoder):
-            check_kernel_is_trainable(layer)
+            check_nothing_is_frozen(layer)
         if isinstance(layer, Encoder) or is_adaptable(layer):
             found.setdefault(id(layer), place)
         elif any(

@@ -19,7 +19,7 @@ from keras_contrast.training._notation import StageProtocol, parse_protocol
 from keras_contrast.training._pool import ImagePool
 from keras_contrast.training._pretraining import Pretraining, in_first_format
 from keras_contrast.training._ridge import checked_ridges
-from keras_contrast.training._structure import Place, check_kernel_is_trainable, sequential
+from keras_contrast.training._structure import Place, check_nothing_is_frozen, sequential
 from keras_contrast.training._supervised import Supervision, Supervisor
 
 # A solved classifier is sure of its own training images, which would leave no gradient.
@@ -41,7 +41,7 @@ def _check_stages(model: Recognizer, plans: list[StageProtocol]) -> None:
                 "it an R, or make it trainable."
             )
         if plan.pretrained:
-            check_kernel_is_trainable(encoder)
+            check_nothing_is_frozen(encoder)
         if plan.sparse_state and not isinstance(stage, Stage):
             raise ValueError(f"A state penalty needs a Stage, but stage {number} is {stage.name}.")
 

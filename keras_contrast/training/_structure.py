@@ -118,9 +118,9 @@ def expected_shape(model: Any) -> Shape:
     return tuple(shape[1:]) if shape and not isinstance(shape[0], tuple) else ()
 
 
-def check_kernel_is_trainable(encoder: keras.layers.Layer) -> None:
-    if any(weight.name == "kernel" for weight in encoder.non_trainable_weights):
+def check_nothing_is_frozen(encoder: keras.layers.Layer) -> None:
+    if frozen := encoder.non_trainable_weights:
         raise ValueError(
-            f"Pre-training would replace the filters of {encoder.name}, whose kernel has "
+            f"Pre-training would replace the weights of {encoder.name}, whose {frozen[0].name} has "
             "trainable=False. Make it trainable, or leave the layer out of pre-training."
         )

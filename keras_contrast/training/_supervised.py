@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_contrast._fingerprint import steering
 from keras_contrast._internals import parts
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.models import Recognizer
@@ -66,8 +65,12 @@ class _Freezer:
             part.trainable = trainable
 
     @contextlib.contextmanager
-    def thawed(self) -> Iterator[None]:
+    def unmarked(self) -> Iterator[None]:
+        """The layers' own flags, which a saved model keeps, while their weights stay frozen."""
         self.__exit__()
+        for layer in self._layers:
+            for weight in layer.weights:
+                weight.trainable = False
         yield
         self.__enter__()
 
@@ -76,9 +79,8 @@ def _forwarded(event: str) -> Any:
     def forward(self: "_Forwarder", *args: Any, **kwargs: Any) -> None:
         # On JAX, reading `model` brings the weights of the running step into the layers.
         fitted = self.model
-        for callback in self.callbacks.callbacks:
-            # A model saved here must not stay frozen, but a stopping rule sees what is training.
-            with contextlib.nullcontext() if steering(callback) else self.freezer.thawed():
+        with self.freezer.unmarked():
+            for callback in self.callbacks.callbacks:
                 getattr(callback, event)(*args, **kwargs)
         fitted.stop_training = self.whole.stop_training
 

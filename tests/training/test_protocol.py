@@ -213,6 +213,19 @@ def test_a_model_that_a_callback_saves_is_not_frozen(protocol, tmp_path):
     assert (kernels(loaded)[1] == before[1]).all()
 
 
+def test_a_callback_sees_only_the_weights_that_are_training():
+    def halve(*_):
+        for weight in model.trainable_weights:
+            weight.assign(weight / 2)
+
+    before = kernels(model := network())
+    halving = keras.callbacks.LambdaCallback(on_epoch_end=halve)
+    fit_protocol(model, X, Y, "RR+", callbacks=[halving], **QUICK)
+    first, second = kernels(model)
+    assert (first == before[0]).all()
+    assert np.linalg.norm(second) < np.linalg.norm(before[1]) / 2
+
+
 def test_a_solved_classifier_is_validated_with_sample_weights():
     model, weights = network(), 1.0 + 3 * (Y == 1)
     wrong = np.where(Y == 1, 0, Y)
@@ -264,12 +277,13 @@ def test_a_frozen_stage_is_never_changed():
     assert not model.stages[0].trainable_weights
 
 
-def test_a_kernel_that_is_frozen_alone_is_not_pretrained():
+@pytest.mark.parametrize("name", ["kernel", "threshold"])
+def test_a_weight_that_is_frozen_alone_is_not_pretrained(name):
     model = network()
-    model.stages[0].encoder.weights[0].trainable = False
-    with pytest.raises(ValueError, match="kernel has trainable=False"):
+    next(w for w in model.stages[0].encoder.weights if w.name == name).trainable = False
+    with pytest.raises(ValueError, match=f"{name} has trainable=False"):
         fit_protocol(model, X, Y, "UR", **QUICK)
-    with pytest.raises(ValueError, match="kernel has trainable=False"):
+    with pytest.raises(ValueError, match=f"{name} has trainable=False"):
         pretrain(model, X, patches=8, verbose=0)
 
 
