@@ -114,6 +114,12 @@ class Indexed(keras.utils.PyDataset):
         self.data = {"train": (X[rows], labels[rows])}
 
 
+class Caching(Feed):
+    def __init__(self, x):
+        super().__init__(x)
+        self.cache = {int(np.random.default_rng().integers(99)): np.random.default_rng().random(3)}
+
+
 LABELS = np.arange(len(X)) % 2
 Settings = dataclasses.make_dataclass("Settings", ["l1"])
 KINDS = {
@@ -153,6 +159,7 @@ KINDS = {
     "partial": (lambda row: functools.partial(changed, row=row), 1, 2),
     "PyDataset": (Feed, X, changed(X)),
     "PyDataset of pairs": (Pairs, X, changed(X)),
+    "PyDataset with a cache": (Caching, X, changed(X)),
     "PyDataset's labels": (Indexed, LABELS, np.roll(LABELS, 1)),
     "DataLoader": (loader, X, changed(X)),
     "tf.data": (pipeline, X, changed(X)),

@@ -253,18 +253,23 @@ def _py_dataset(dataset: keras.utils.PyDataset) -> Config:
     given = constructor_arguments(dataset)
     contents = {name: part for name, part in given.items() if np.isscalar(part)}
     # Columns of one length are hashed row by row, so that each image keeps its label.
-    tables: dict[int, list[Any]] = {}
-    for column in _columns(vars(dataset)):
-        tables.setdefault(len(column), []).append(column)
-    for count, columns in tables.items():
-        columns = [column for column in columns if not _is_an_order(column)]
-        contents[f"{count} rows"] = _in_any_order(zip(*columns, strict=True))
+    tables: dict[int, list[tuple[str, Any]]] = {}
+    for name, part in vars(dataset).items():
+        for column in _columns(part):
+            tables.setdefault(len(column), []).append((name, column))
+    for count, table in tables.items():
+        names = ", ".join(dict.fromkeys(name for name, _ in table))
+        columns = [column for _, column in table if not _is_an_order(column)]
+        contents[f"{names} ({count} rows)"] = _in_any_order(zip(*columns, strict=True))
     return contents
 
 
 def _columns(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        # What is filed under numbers is a cache of batches, which fills as they are read.
+        yield from _columns(tuple(part for key, part in value.items() if isinstance(key, str)))
+    elif isinstance(value, tuple):
+        for part in value:
             yield from _columns(part)
     elif isinstance(value, list):
         yield value
