@@ -150,20 +150,21 @@ def _label_by_folder(
     for folder in distinct:
         splits.setdefault(folder.parent.name, set()).add(folder.name)
     class_names, ids = number_classes(splits, order, "a list of files")
-    _warn_of_absent_classes({folder.parent for folder in distinct}, len(class_names))
+    _warn_of_absent_classes({folder.parent for folder in distinct}, class_names)
     return [ids[folder.name] for folder in folders], class_names
 
 
-def _warn_of_absent_classes(parents: set[Path], count: int) -> None:
+def _warn_of_absent_classes(parents: set[Path], class_names: list[str]) -> None:
     """A list of held-out files is numbered by itself, which shifts the ids if it lacks a class."""
     roles = {split_role(parent.name) for parent in parents}
     if not roles.isdisjoint({None, "train"}):
         return
     for top in _files.entries(min(parents).parent):
         if top.is_dir() and split_role(top.name) == "train":
-            names = [entry.name for entry in _files.entries(top) if entry.is_dir()]
-            if len(names) > max(count, 1):
+            names = [f.name for f in _files.entries(top) if f.is_dir() and any(_files.walk(f))]
+            listed = {name.lower() for name in class_names}
+            if len(names) > 1 and (absent := [n for n in names if n.lower() not in listed]):
                 warn(
-                    f"The listed files have {count} classes, but {top} has {some(names)}, so "
-                    "their ids may differ. Pass `class_names` to fix the ids."
+                    f"The listed files lack {some(absent)} of the classes in {top}, so their ids "
+                    "may differ. Pass `class_names` to fix the ids."
                 )

@@ -69,11 +69,18 @@ def test_a_training_folder_beside_images_without_classes(other):
         data.load_labelled("d")
 
 
-def test_a_list_of_held_out_files_that_lacks_a_class():
-    write_tree(["train"], ["cat", "dog", "fox"])
+@pytest.mark.parametrize("known", [["cat", "dog", "fox"], ["cat", "dog"]])
+def test_a_list_of_held_out_files_that_lacks_a_class(known):
+    write_tree(["train"], known)
     write_tree(["test"], ["dog", "fox"])
     with pytest.warns(UserWarning, match="cat.*`class_names`"):
         data.load_labelled(data.list_images("d", split="test"))
+
+
+def test_an_empty_training_folder_is_no_class_that_a_list_could_lack():
+    write_tree(["train", "test"], ["cat", "dog"])
+    Path("d/train/bird").mkdir()
+    assert data.load_labelled(data.list_images("d", split="test")).class_names == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
