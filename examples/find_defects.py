@@ -97,8 +97,7 @@ def heat_maps(images: list, result: dict, order: np.ndarray, threshold: float) -
         verdict = "novel" if result["novel"][i] else "good"
         above.set_title(f"{rank + 1}: {result['score'][i]:.1f}, {verdict}", fontsize=9)
         heat = below.imshow(result["map"][i], "inferno", clim=(threshold - 7, threshold + 1))
-    bar = figure.colorbar(heat, ax=axes, shrink=0.5, label="Logit of a defect; line: threshold")
-    bar.ax.axhline(threshold, color="white")
+    figure.colorbar(heat, ax=axes, shrink=0.5, label="Logit of a defect")
     return figure
 
 
