@@ -113,16 +113,15 @@ def is_set(flag: keras.Variable) -> bool | None:
 
 
 def without_autotuning(batches: keras.utils.PyDataset) -> Any:
-    """`batches` for `fit`. tf.data's autotuner can idle for a minute at the end of each epoch."""
+    """`batches` for `fit`."""
     if NAME != "tensorflow":
         return batches
     signature = tuple(tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in batches[0])
-    options = tf.data.Options()
-    options.autotune.enabled = False
     stream = tf.data.Dataset.from_generator(
         lambda: (batches[index] for index in range(len(batches))), output_signature=signature
     )
-    return stream.apply(tf.data.experimental.assert_cardinality(len(batches))).with_options(options)
+    stream = stream.apply(tf.data.experimental.assert_cardinality(len(batches)))
+    return _internals.tf_without_autotuning(stream)
 
 
 class ReplicaSeedGenerator(keras.random.SeedGenerator):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import keras
 from keras.layers import Layer
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 
 from keras_contrast._types import Config, Tensor
 
@@ -53,6 +54,22 @@ class ChoosesXla(keras.Model):
 
     def _resolve_auto_jit_compile(self) -> bool:
         return self._wants_xla() or super()._resolve_auto_jit_compile()
+
+
+class UntunedArrays(ArrayDataAdapter):
+    """Arrays as `fit` batches them, without tf.data's autotuner. `fit` takes this as its `x`."""
+
+    def get_tf_dataset(self) -> Any:
+        return tf_without_autotuning(super().get_tf_dataset())
+
+
+def tf_without_autotuning(dataset: Any) -> Any:
+    """At the end of an epoch, TensorFlow can wait up to a minute for its autotuner to wake."""
+    import tensorflow as tf
+
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 def tf_traces_for_xla() -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_contrast import _backend, _batches, _internals
 from keras_contrast._types import Array, Config, Shape
@@ -16,6 +17,24 @@ def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Confi
     signature = inspect.signature(method)
     named = dict(signature.bind(*args, **kwargs).arguments)
     return {**named.pop("kwargs", {}), **named}
+
+
+def _training_input(arguments: Config) -> Any:
+    """The `x` of a call to `fit`, in a form that does not idle between epochs on TensorFlow."""
+    x, y, weights = map(arguments.get, ("x", "y", "sample_weight"))
+    are_arrays = all(isinstance(part, np.ndarray | None) for part in (x, y, weights))
+    is_split = arguments.get("validation_split")
+    if _backend.NAME != "tensorflow" or x is None or not are_arrays or is_split:
+        return x
+    return _internals.UntunedArrays(
+        x,
+        y,
+        sample_weight=weights,
+        batch_size=arguments.get("batch_size"),
+        steps=arguments.get("steps_per_epoch"),
+        shuffle=arguments.get("shuffle", True),
+        class_weight=arguments.get("class_weight"),
+    )
 
 
 class CompiledModel(_internals.ChoosesXla):
@@ -79,7 +98,8 @@ class CompiledModel(_internals.ChoosesXla):
         return {**arguments, "callbacks": [FiniteLoss(), *own_callbacks, *callbacks]}
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        return super().fit(**self._fit_arguments(named_arguments(super().fit, args, kwargs)))
+        arguments = self._fit_arguments(named_arguments(super().fit, args, kwargs))
+        return super().fit(**{**arguments, "x": _training_input(arguments)})
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         arguments = named_arguments(super().evaluate, args, kwargs)

@@ -3,9 +3,9 @@
 import keras
 import numpy as np
 import pytest
-from support import normal
+from support import normal, tensorflow_only
 
-from keras_contrast import layers, models, training
+from keras_contrast import _internals, layers, models, training
 
 pytestmark = pytest.mark.eager
 X, Y = normal(16, 4), np.arange(16) % 2
@@ -56,3 +56,16 @@ def test_generators_of_bare_arrays():
     np.testing.assert_allclose(
         model.predict(batches(), verbose=0), model.predict(X, verbose=0), atol=1e-5
     )
+
+
+@tensorflow_only
+def test_arrays_are_batched_without_the_autotuner(monkeypatch):
+    untuned, original = [], _internals.tf_without_autotuning
+    monkeypatch.setattr(
+        _internals, "tf_without_autotuning", lambda data: untuned.append(data) or original(data)
+    )
+    model, y = MODELS["recognizer"]()
+    model.compile("sgd", run_eagerly=True)
+    model.fit(X, y, batch_size=6, shuffle=False, verbose=0)
+    (batches,) = untuned
+    assert [labels.numpy().tolist() for _, labels in batches] == [[0, 1] * n for n in (3, 3, 2)]
