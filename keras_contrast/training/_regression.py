@@ -66,14 +66,19 @@ class Regression:
         return list(map(Solution, kernels, left_out))
 
     def _by_columns(self, ridges: Sequence[float]) -> list[Solution]:
+        from scipy.linalg import eigh
+
         count, width = self._features.shape
         products, pull = np.zeros((width, width)), np.zeros((width, self._targets.shape[1]))
         for rows in _pieces(count):
             block = self._block(rows)
             products += block.T @ block
             pull += block.T @ (self._roots[rows] * self._targets[rows])
-        variances, basis = np.linalg.eigh(products)
-        gains = 1 / (variances + self._penalties(ridges, products)[:, None])
+        penalties = self._penalties(ridges, products)
+        # In place and in column order, this holds two such matrices, where NumPy's holds five.
+        variances, basis = eigh(products.T, overwrite_a=True)
+        del products
+        gains = 1 / (variances + penalties[:, None])
         kernels = gains[..., None] * (basis.T @ pull)
         left_out = np.empty((len(ridges), *self._targets.shape))
         for rows in _pieces(count):
