@@ -10,6 +10,7 @@ import argparse
 import functools
 import resource
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from skimage.feature import hog
 import keras_contrast as kc
 
 LABELS = {"cifar10": (10, 50, 100, 400), "caltech101": (5, 15, 30), "tiles": (10,)}
-SIDE = 64
+SIDE, CHUNK = 64, 2000
 
 
 class Task(NamedTuple):
@@ -42,6 +43,17 @@ class Task(NamedTuple):
             train = np.concatenate([rows[:per_class] for rows in classes])
             pairs.append((train, rest if self.scored is None else self.scored))
         return pairs
+
+
+class Rows:
+    """Labelled batches of some rows of an array, which may be too large to copy."""
+
+    def __init__(self, x: np.ndarray, rows: np.ndarray, y: np.ndarray) -> None:
+        self.x, self.rows, self.y = x, rows, y
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for first in range(0, len(self.y), CHUNK):
+            yield self.x[self.rows[first : first + CHUNK]], self.y[first : first + CHUNK]
 
 
 def cifar10(source: Path, validation: bool) -> Task:
@@ -91,7 +103,10 @@ def learned_features(
     work.mkdir(parents=True, exist_ok=True)
     network.save(work / f"{name}.keras")
     network.compile(jit_compile=size == "small")
-    start, features = time.process_time(), network.predict(task.x[rows], 8, verbose=0)
+    start, features = time.process_time(), np.empty((len(rows), network.output_shape[1]), "float32")
+    for first in range(0, len(rows), CHUNK):
+        part = slice(first, first + CHUNK)
+        features[part] = network.predict(task.x[rows[part]], 8, verbose=0)
     record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
     return features
 
@@ -103,9 +118,10 @@ def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
     return x.reshape(len(x), -1)
 
 
-def ridge_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    classifier = keras.Sequential([keras.Input(x.shape[1:]), keras.layers.Dense(y.max() + 1)])
-    kc.training.fit_ridge_classifier(classifier, x, y, batch_size=min(len(x), 2000), verbose=0)
+def ridge_predictions(train: Rows, scored: np.ndarray) -> np.ndarray:
+    dense = keras.layers.Dense(train.y.max() + 1)
+    classifier = keras.Sequential([keras.Input(scored.shape[1:]), dense])
+    print("left out:", kc.training.fit_ridge_classifier(classifier, train, verbose=0))
     kernel, bias = classifier.get_weights()
     return (scored @ kernel + bias).argmax(1)
 
@@ -149,11 +165,11 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
     for count, pairs in draws.items():
         start, accuracies = time.process_time(), []
         for train, scored in pairs:
-            x, unseen = (features[np.searchsorted(rows, part)] for part in (train, scored))
+            seen, unseen = np.searchsorted(rows, train), features[np.searchsorted(rows, scored)]
             if name == "cnn":
-                predictions = cnn_predictions(x, task.y[train], unseen, args.steps)
+                predictions = cnn_predictions(features[seen], task.y[train], unseen, args.steps)
             else:
-                predictions = ridge_predictions(x, task.y[train], unseen)
+                predictions = ridge_predictions(Rows(features, seen, task.y[train]), unseen)
             accuracies.append(100 * kc.data.mean_per_class_accuracy(task.y[scored], predictions))
         record["accuracies"][count] = np.round(accuracies, 2).tolist()
         record["cpu_seconds_per_draw"][count] = round((time.process_time() - start) / len(pairs))
