@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import keras
 from keras.layers import Layer
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
-from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter, can_convert_arrays
+from keras.src.trainers.data_adapters.array_slicing import train_validation_split
 
 from keras_contrast._types import Config, Tensor
 
@@ -56,11 +57,31 @@ class ChoosesXla(keras.Model):
         return self._wants_xla() or super()._resolve_auto_jit_compile()
 
 
-class UntunedArrays(ArrayDataAdapter):
-    """Arrays as `fit` batches them, without tf.data's autotuner. `fit` takes this as its `x`."""
+class TfArrays(ArrayDataAdapter):
+    """Arrays for `fit` on TensorFlow, shuffled anew in each epoch and without the autotuner."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        import tensorflow as tf
+
+        super().__init__(*args, **kwargs)
+        # Keras seeds its shuffle with this while tracing, so a number would fix one order.
+        self._epoch = tf.Variable(0, trainable=False)
+
+    def on_epoch_end(self) -> None:
+        self._epoch.assign_add(1)
 
     def get_tf_dataset(self) -> Any:
         return tf_without_autotuning(super().get_tf_dataset())
+
+
+def are_arrays(data: tuple[Any, ...]) -> bool:
+    """Whether `fit` would slice `(x, y, sample_weight)` into batches itself."""
+    return data[0] is not None and bool(can_convert_arrays(data))
+
+
+def split_off_validation(data: tuple[Any, ...], share: float) -> tuple[Any, Any]:
+    """The training and the validation arrays that `validation_split` gives."""
+    return train_validation_split(data, validation_split=share)
 
 
 def tf_without_autotuning(dataset: Any) -> Any:

@@ -156,10 +156,10 @@ def test_the_steps_of_a_data_set():
 
 
 @tensorflow_only
-def test_fit_takes_untuned_arrays_as_it_takes_arrays():
+def test_fit_takes_tf_arrays_as_it_takes_arrays():
     x, y = np.arange(10.0)[:, None], np.arange(10) % 2
     options = {"batch_size": 4, "shuffle": False, "class_weight": {0: 1.0, 1: 3.0}}
-    arrays = _internals.UntunedArrays(x, y, **options)
+    arrays = _internals.TfArrays(x, y, **options)
     assert arrays.get_tf_dataset().options().autotune.enabled is False
 
     def losses(*data, **options):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_contrast import _backend, _batches, _internals
 from keras_contrast._types import Array, Config, Shape
@@ -19,22 +18,25 @@ def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Confi
     return {**named.pop("kwargs", {}), **named}
 
 
-def _training_input(arguments: Config) -> Any:
-    """The `x` of a call to `fit`, in a form that does not idle between epochs on TensorFlow."""
-    x, y, weights = map(arguments.get, ("x", "y", "sample_weight"))
-    are_arrays = all(isinstance(part, np.ndarray | None) for part in (x, y, weights))
-    is_split = arguments.get("validation_split")
-    if _backend.NAME != "tensorflow" or x is None or not are_arrays or is_split:
-        return x
-    return _internals.UntunedArrays(
-        x,
-        y,
-        sample_weight=weights,
-        batch_size=arguments.get("batch_size"),
-        steps=arguments.get("steps_per_epoch"),
-        shuffle=arguments.get("shuffle", True),
-        class_weight=arguments.get("class_weight"),
+def _with_tf_arrays(arguments: Config) -> Config:
+    """The arguments of `fit`, with arrays in the form that TensorFlow reads best."""
+    data = tuple(map(arguments.get, ("x", "y", "sample_weight")))
+    validation, batch_size = arguments.get("validation_data"), arguments.get("batch_size")
+    if _backend.NAME != "tensorflow" or not _internals.are_arrays(data):
+        return arguments
+    if validation is None and (share := arguments.get("validation_split")):
+        data, validation = _internals.split_off_validation(data, share)
+    if _internals.are_arrays(held_out := keras.utils.unpack_x_y_sample_weight(validation)):
+        size = arguments.get("validation_batch_size") or batch_size
+        validation = _internals.TfArrays(*held_out, size, arguments.get("validation_steps"))
+    x = _internals.TfArrays(
+        *data,
+        batch_size,
+        arguments.get("steps_per_epoch"),
+        arguments.get("shuffle", True),
+        arguments.get("class_weight"),
     )
+    return {**arguments, "x": x, "validation_data": validation}
 
 
 class CompiledModel(_internals.ChoosesXla):
@@ -99,7 +101,7 @@ class CompiledModel(_internals.ChoosesXla):
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         arguments = self._fit_arguments(named_arguments(super().fit, args, kwargs))
-        return super().fit(**{**arguments, "x": _training_input(arguments)})
+        return super().fit(**_with_tf_arrays(arguments))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         arguments = named_arguments(super().evaluate, args, kwargs)

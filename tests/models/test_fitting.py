@@ -69,3 +69,33 @@ def test_arrays_are_batched_without_the_autotuner(monkeypatch):
     model.fit(X, y, batch_size=6, shuffle=False, verbose=0)
     (batches,) = untuned
     assert [labels.numpy().tolist() for _, labels in batches] == [[0, 1] * n for n in (3, 3, 2)]
+
+
+@pytest.mark.parametrize("options", [{}, {"validation_split": 0.25}])
+def test_each_epoch_has_its_own_order_and_a_seed_repeats_them(options):
+    def orders():
+        seen = []
+
+        class Watched(models.Recognizer):
+            def train_step(self, *state_and_data):
+                seen.append(keras.ops.convert_to_numpy(state_and_data[-1][0])[:, 0].tolist())
+                return super().train_step(*state_and_data)
+
+        keras.utils.set_random_seed(0)
+        model = Watched([keras.layers.Identity()], 2)
+        model.compile("sgd", run_eagerly=True)
+        model.fit(np.arange(16.0)[:, None], Y, batch_size=16, epochs=3, verbose=0, **options)
+        return seen
+
+    first = orders()
+    assert len(set(map(tuple, first))) == 3
+    assert all(sorted(order) == list(range(12 if options else 16)) for order in first)
+    assert orders() == first
+
+
+def test_a_validation_split_scores_the_last_rows_with_their_weights():
+    model, weights = MODELS["recognizer"]()[0], np.arange(16.0)
+    model.compile("sgd", run_eagerly=True)
+    logs = model.fit(X, Y, sample_weight=weights, validation_split=0.25, verbose=0).history
+    expected = model.evaluate(X[12:], Y[12:], sample_weight=weights[12:], return_dict=True)
+    assert logs["val_loss"] == pytest.approx([expected["loss"]])
