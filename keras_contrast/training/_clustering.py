@@ -9,6 +9,7 @@ from keras_contrast import _batches, _checks
 from keras_contrast._types import Array
 
 _PATCHES_AT_ONCE = 5000
+_ROUNDING = 2e-6
 
 
 def whitening_matrix(patches: Array, ridge: float) -> Array:
@@ -37,6 +38,14 @@ def spherical_kmeans(rows: Array, count: int, rounds: int, either_sign: bool) ->
             centres += sparse.csr_array(members, (count, len(part))) @ part
         directions = unit_rows(centres)
     return directions
+
+
+def without_means(rows: Array, name: str) -> Array:
+    """Each row less its mean. What is left must be more than rounding errors."""
+    centred = rows - rows.mean(1, keepdims=True) if rows.shape[1] > 1 else rows
+    if np.ptp(centred, axis=0).max() <= _ROUNDING * np.abs(rows).max():
+        raise ValueError(f"{name} must vary. Received: patches that differ in brightness at most")
+    return centred
 
 
 def with_contrast(rows: Array) -> Array:
@@ -72,7 +81,7 @@ def kmeans_filters(patches: Any, units: int, *, ridge: float = 1.0, rounds: int 
     if not np.isfinite(patches).all():
         raise ValueError("`patches` must be finite. Received: NaN or infinite values")
     rows = patches.reshape(len(patches), -1)
-    rows = with_contrast(rows - rows.mean(1, keepdims=True))
+    rows = with_contrast(without_means(rows, "`patches`"))
     matrix = whitening_matrix(rows, _checks.positive("ridge", ridge))
     atoms = spherical_kmeans(rows @ matrix, units, _checks.integer("rounds", rounds), False)
     filters = matrix @ atoms.T

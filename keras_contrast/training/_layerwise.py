@@ -23,6 +23,7 @@ from keras_contrast.training._clustering import (
     unit_rows,
     whitening_matrix,
     with_contrast,
+    without_means,
 )
 from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._inputs import LayerInputs
@@ -102,7 +103,7 @@ class Pretrainer:
 
         rows, y = draw(labelled=bool(classes) and not both)
         # Atoms make good filters only for patches that are white.
-        matrix = None if _has_white_patches(place) else _whitening(rows)
+        matrix = None if _has_white_patches(place) else _whitening(rows, encoder.name)
         white = rows if matrix is None else rows @ matrix
         if method in ("psd", "dpsd"):
             learner = self._learner(_predictor(encoder.units, white.shape[1], self.seed), settings)
@@ -156,10 +157,11 @@ def _has_white_patches(place: Place) -> bool:
     return isinstance(source.layer, layers.PatchWhitening | layers.Whitening)
 
 
-def _whitening(rows: Array) -> Array:
+def _whitening(rows: Array, name: str) -> Array:
     """The matrix that removes a patch's mean and whitens the rest."""
     centring = np.eye(rows.shape[1], dtype="float32") - (rows.shape[1] > 1) / rows.shape[1]
-    return centring @ whitening_matrix(rows @ centring, _WHITENING_RIDGE)
+    centred = without_means(rows, f"The input of {name}")
+    return centring @ whitening_matrix(centred, _WHITENING_RIDGE)
 
 
 def _set_filters(encoder: Encoder, filters: Array, rows: Array) -> None:

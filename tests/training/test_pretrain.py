@@ -249,3 +249,20 @@ def test_files_are_not_rescaled_twice_without_a_word(tmp_path):
     model = keras.Sequential([keras.layers.Rescaling(1 / 255), layers.LinearEncoder(2, 3)])
     with pytest.warns(UserWarning, match=r"Files load as floats in \[0, 1\]"):
         pretrain(model, tmp_path, **QUICK)
+
+
+@pytest.mark.parametrize("method", ["psd", "kmeans", "contrastive", "random"])
+@pytest.mark.parametrize(
+    ("x", "side"),
+    [(np.full((8, 9, 9, 1), 0.3), 3), (X.repeat(3, 3), 1), (X[:1, :3, :3], 3)],
+    ids=["flat", "grey as colour", "one patch"],
+)
+def test_rounding_errors_do_not_become_filters(x, side, method):
+    model = keras.Sequential([layers.LinearEncoder(4, side, name="low")])
+    with pytest.raises(ValueError, match="input of low must vary"):
+        pretrain(model, x, **QUICK | {"method": method})
+
+
+def test_kmeans_filters_need_more_than_changes_of_brightness():
+    with pytest.raises(ValueError, match="`patches` must vary"):
+        kmeans_filters(normal(50, 1, 1, 1) + np.zeros((3, 3, 1)), 4)
