@@ -17,6 +17,7 @@ CLAIMS = [
     ("The state penalty helps", 1, 2, 1),
     ("Convolutional pre-training helps", 2, 11, 9),
     ("Pre-training helps", 2, 11, 3),
+    ("Pre-training helps", 1, 7, 4),
     ("Fine-tuning helps", 1, 10, 9),
     ("The pyramid helps", 1, 11, 10),
     ("Max pooling beats average", 2, 11, 10),
@@ -75,6 +76,13 @@ def shifted_colour() -> Rows:
         runs = _runs(2, 3, changes=changes)
         settings = runs[0]["settings"]
         yield [f"{settings.get('chroma_offset', 0):g}", settings["epochs"], _summary(runs, "test")]
+
+
+def classifiers() -> Rows:
+    yield ["Classifier", "Row 11, D+D+", "Validation"]
+    for name, changes in (("Ridge", ""), ("Logistic", "classifier-logistic-")):
+        runs = _runs(1, 11, changes=changes)
+        yield [name, _summary(runs, "test"), _summary(runs, "validation")]
 
 
 def few_label_claims() -> Rows:
