@@ -126,11 +126,13 @@ def ridge_predictions(train: Rows, scored: np.ndarray) -> np.ndarray:
     return (scored @ kernel + bias).argmax(1)
 
 
-def cnn_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray, steps: int) -> np.ndarray:
+def cnn_predictions(
+    x: np.ndarray, y: np.ndarray, scored: np.ndarray, steps: int, batch_size: int, width: int
+) -> np.ndarray:
     """Five convolutions of stock Keras, trained from scratch with shifts and mirroring."""
     layers = [keras.Input(x.shape[1:]), keras.layers.Rescaling(4, -2)]
-    for units, pools in ((32, False), (32, True), (64, False), (64, True), (128, False)):
-        layers += [keras.layers.Conv2D(units, 3, padding="same", use_bias=False)]
+    for factor, pools in ((1, False), (1, True), (2, False), (2, True), (4, False)):
+        layers += [keras.layers.Conv2D(factor * width, 3, padding="same", use_bias=False)]
         layers += [keras.layers.MaxPooling2D()] * pools
         layers += [keras.layers.BatchNormalization(momentum=0.9), keras.layers.ReLU()]
     head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(y.max() + 1)]
@@ -140,16 +142,17 @@ def cnn_predictions(x: np.ndarray, y: np.ndarray, scored: np.ndarray, steps: int
     )
     loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
     model.compile(keras.optimizers.AdamW(rate, weight_decay=0.1), loss, metrics=["accuracy"])
-    padded, side = np.pad(x, [(0, 0), (4, 4), (4, 4), (0, 0)], "reflect"), x.shape[1]
-    random = np.random.default_rng(0)
-    for step in range(steps):
-        rows = random.integers(len(x), size=50)
-        places = zip(rows, *random.integers(9, size=(2, 50)), strict=True)
-        batch = np.array([padded[row, i : i + side, j : j + side] for row, i, j in places])
-        batch[::2] = batch[::2, :, ::-1]
-        logs = model.train_on_batch(batch, np.eye(y.max() + 1, dtype="float32")[y[rows]])
-        if step % 250 == 249:
-            print(step + 1, logs, flush=True)
+    padded = np.pad(x, [(0, 0), (4, 4), (4, 4), (0, 0)], "reflect")
+    padded, targets = np.concatenate([padded, padded[:, :, ::-1]]), np.tile(y, 2)
+    crops = np.lib.stride_tricks.sliding_window_view(padded, x.shape[1:], (1, 2, 3))[:, :, :, 0]
+    random, one_hot = np.random.default_rng(0), np.eye(y.max() + 1, dtype="float32")
+
+    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        while True:
+            rows, top, left = (random.integers(n, size=batch_size) for n in crops.shape[:3])
+            yield crops[rows, top, left], one_hot[targets[rows]]
+
+    model.fit(batches(), epochs=4, steps_per_epoch=steps // 4, shuffle=False, verbose=2)
     return model.predict(scored, 100, verbose=0).argmax(1)
 
 
@@ -167,7 +170,8 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
         for train, scored in pairs:
             seen, unseen = np.searchsorted(rows, train), features[np.searchsorted(rows, scored)]
             if name == "cnn":
-                predictions = cnn_predictions(features[seen], task.y[train], unseen, args.steps)
+                options = args.steps, args.batch, args.width
+                predictions = cnn_predictions(features[seen], task.y[train], unseen, *options)
             else:
                 predictions = ridge_predictions(Rows(features, seen, task.y[train]), unseen)
             accuracies.append(100 * kc.data.mean_per_class_accuracy(task.y[scored], predictions))
@@ -199,7 +203,9 @@ def main() -> None:
     parser.add_argument("contestants", nargs="+")
     parser.add_argument("--labels", type=int, nargs="+", help="labels a class")
     parser.add_argument("--draws", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=1500, help="the CNN's steps of 50 images")
+    parser.add_argument("--steps", type=int, default=4000, help="the CNN's steps")
+    parser.add_argument("--batch", type=int, default=100, help="the CNN's images in a step")
+    parser.add_argument("--width", type=int, default=64, help="the CNN's first filters")
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--suffix", default="", help="of the records, to add other --labels")
     args = parser.parse_args()
@@ -207,7 +213,8 @@ def main() -> None:
     args.labels = args.labels or LABELS[args.task]
     for name in args.contestants:
         settings = {"labels": args.labels, "draws": args.draws, "contestant": name}
-        settings |= {"steps": args.steps} if name == "cnn" else {}
+        if name == "cnn":
+            settings |= {"steps": args.steps, "batch": args.batch, "width": args.width}
         run = functools.partial(measure, name, task, args)
         if name == "speed":
             settings, run = {}, functools.partial(speed, task)

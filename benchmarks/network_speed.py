@@ -130,9 +130,8 @@ def main() -> None:
         )
     for name in BATCH:
         settings = {"batch": BATCH[name], "rounds": args.rounds}
-        records.recorded(
-            folder / f"{name}-{backend}", settings, functools.partial(compare, name, args.rounds)
-        )
+        path = folder / f"{name}-{backend}{'-gpu' if records.gpu() else ''}"
+        records.recorded(path, settings, functools.partial(compare, name, args.rounds))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,15 @@ def _commit() -> str:
     ).stdout.strip()
 
 
+def gpu() -> str | None:
+    """The name of the GPU that JAX runs on, if any."""
+    if keras.backend.backend() != "jax":
+        return None
+    import jax
+
+    return jax.devices()[0].device_kind if jax.default_backend() == "gpu" else None
+
+
 def _machine() -> Record:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -43,6 +52,7 @@ def _machine() -> Record:
         "cores": os.cpu_count(),
         "keras": keras.__version__,
         backend: version(backend),
+        "gpu": gpu(),
     }
 
 
