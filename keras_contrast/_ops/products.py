@@ -79,3 +79,10 @@ def project(x: Tensor, matrix: Tensor) -> Tensor:
     """x @ matrix over the last axis."""
     large_maps = len(x.shape) == 4 and (x.shape[1] or 0) * (x.shape[2] or 0) > matrix.shape[1]
     return _project_maps(x, matrix) if large_maps and under_xla() else _project(x, matrix)
+
+
+def times_transposed(x: Tensor, matrix: Tensor) -> Tensor:
+    """x @ matrixᵀ for a few rows and a large matrix, which plain TensorFlow would first copy."""
+    if under_xla():
+        return ops.einsum("nk,fk->nf", x, matrix)
+    return ops.transpose(ops.matmul(matrix, ops.transpose(x)))

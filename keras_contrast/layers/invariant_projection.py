@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
+from keras_contrast._ops.products import times_transposed
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._weights import add_constant_weight
@@ -77,7 +78,7 @@ class InvariantProjection(keras.layers.Layer):
     def call(self, inputs: Tensor) -> Tensor:
         x, basis = widen(ops.cast(inputs, self.compute_dtype)), widen(self._basis)
         amounts = ops.matmul(ops.reshape(x, (-1, basis.shape[0])), basis)
-        nuisance = ops.reshape(ops.einsum("nk,fk->nf", amounts, basis), (-1, *x.shape[1:]))
+        nuisance = ops.reshape(times_transposed(amounts, basis), (-1, *x.shape[1:]))
         return ops.cast(x - nuisance, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
