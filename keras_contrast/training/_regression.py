@@ -7,7 +7,9 @@ import numpy as np
 
 from keras_contrast._types import Array
 
-_LINES_AT_ONCE = 4096
+_LINES_AT_ONCE = 2048
+# A solve holds a few square matrices. Larger ones than this stay in float32.
+LARGEST_DOUBLE_SIDE = 10_000
 
 
 class Solution(NamedTuple):
@@ -33,20 +35,23 @@ class Regression:
         if not np.isfinite(self.mean).all():
             raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
 
-    def _block(self, rows: slice, columns: slice = slice(None)) -> Array:
+    def _block(self, rows: slice | Array, columns: slice = slice(None)) -> Array:
         block = self._features[rows, columns] - self.mean[columns].astype("float32")
         return block * self._roots[rows].astype("float32")
 
-    def solve(self, ridges: Sequence[float]) -> list[Solution]:
+    def solve(self, ridges: Sequence[float], scored: Array) -> list[Solution]:
+        """`scored` lists the rows to predict from the others."""
         count, width = self._features.shape
-        return self._by_rows(ridges) if count <= width else self._by_columns(ridges)
+        by_rows = count <= min(width, LARGEST_DOUBLE_SIDE)
+        return self._by_rows(ridges, scored) if by_rows else self._by_columns(ridges, scored)
 
-    def _penalties(self, ridges: Sequence[float], products: Array) -> Array:
+    def _penalties(self, ridges: Sequence[float], products: Array, rounding: float) -> Array:
         size = float(products.trace() / np.count_nonzero(self._roots)) or 1.0
         # A smaller penalty would not outweigh the rounding errors of float32 products.
-        return np.maximum(np.multiply(ridges, size), 1e-7 * np.linalg.norm(products))
+        norm = np.sqrt(np.einsum("ij,ij", products, products, dtype="float64"))
+        return np.maximum(np.multiply(ridges, size), rounding * norm)
 
-    def _by_rows(self, ridges: Sequence[float]) -> list[Solution]:
+    def _by_rows(self, ridges: Sequence[float], scored: Array) -> list[Solution]:
         from scipy.linalg import cholesky, lapack
 
         count, width = self._features.shape
@@ -55,35 +60,44 @@ class Regression:
             block = self._block(slice(None), columns)
             gram += block @ block.T
         duals, left_out = [], []
-        for penalty in self._penalties(ridges, gram):
+        for penalty in self._penalties(ridges, gram, 1e-7):
             root = lapack.dtrtri(cholesky(gram + penalty * np.eye(count)))[0]
             duals.append(root @ (root.T @ (self._roots * self._targets)))
             # The second term accounts for the bias, which is not penalised.
             slack = (np.square(root).sum(1) - self._shares / penalty)[:, None] * self._roots
-            left_out.append(self._targets - duals[-1] / np.where(slack == 0, 1, slack))
+            left_out.append((self._targets - duals[-1] / np.where(slack == 0, 1, slack))[scored])
         blocks = (self._block(slice(None), columns).T for columns in _pieces(width))
         kernels = np.concatenate([block @ np.array(duals) for block in blocks], 1)
         return list(map(Solution, kernels, left_out))
 
-    def _by_columns(self, ridges: Sequence[float]) -> list[Solution]:
-        from scipy.linalg import eigh
+    def _by_columns(self, ridges: Sequence[float], scored: Array) -> list[Solution]:
+        from scipy.linalg import blas
 
         count, width = self._features.shape
-        products, pull = np.zeros((width, width)), np.zeros((width, self._targets.shape[1]))
+        # Only the upper triangle is filled. In column order, BLAS and LAPACK work in place.
+        products = np.zeros((width, width), "float32", "F")
+        pull = np.zeros((width, self._targets.shape[1]))
         for rows in _pieces(count):
             block = self._block(rows)
-            products += block.T @ block
+            products = blas.ssyrk(1.0, block.T, 1.0, products, overwrite_c=True)
             pull += block.T @ (self._roots[rows] * self._targets[rows])
-        penalties = self._penalties(ridges, products)
-        # In place and in column order, this holds two such matrices, where NumPy's holds five.
-        variances, basis = eigh(products.T, overwrite_a=True)
-        del products
-        gains = 1 / (variances + penalties[:, None])
-        kernels = gains[..., None] * (basis.T @ pull)
-        left_out = np.empty((len(ridges), *self._targets.shape))
-        for rows in _pieces(count):
-            rotated = (self._features[rows] - self.mean).astype("float32") @ basis.astype("float32")
-            leverage = gains @ np.square(rotated * self._roots[rows]).T + self._shares[rows]
-            residuals = self._targets[rows] - rotated @ kernels
-            left_out[:, rows] = self._targets[rows] - residuals / (1 - leverage[..., None])
-        return list(map(Solution, basis @ kernels, left_out))
+        penalties = self._penalties(ridges, products, 1e-6)
+        return [self._solution(products, pull, penalty, scored) for penalty in penalties]
+
+    def _solution(self, products: Array, pull: Array, penalty: float, scored: Array) -> Solution:
+        from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+        root = products.astype("float64" if len(products) <= LARGEST_DOUBLE_SIDE else "float32")
+        root[np.diag_indices_from(root)] += penalty
+        root, _ = cho_factor(root, overwrite_a=True, check_finite=False)
+        kernel = cho_solve((root, False), pull.astype(root.dtype), check_finite=False)
+        root, left_out = root.astype("float32", copy=False), []
+        for piece in _pieces(len(scored)):
+            rows = scored[piece]
+            centred = self._features[rows] - self.mean.astype("float32")
+            residuals = self._targets[rows] - centred @ kernel
+            white = solve_triangular(root, centred.T, "T", overwrite_b=True, check_finite=False)
+            leverage = np.einsum("fn,fn->n", white, white, dtype="float64")[:, None]
+            leverage = leverage * self._roots[rows] ** 2 + self._shares[rows, None]
+            left_out.append(self._targets[rows] - residuals / (1 - leverage))
+        return Solution(kernel, np.concatenate(left_out))

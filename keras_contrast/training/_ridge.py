@@ -1,6 +1,7 @@
 """A model's classifier in closed form."""
 
 import functools
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +13,11 @@ import numpy as np
 from keras_contrast import _checks
 from keras_contrast._types import Array
 from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
-from keras_contrast.training._regression import Regression, Solution
+from keras_contrast.training._regression import LARGEST_DOUBLE_SIDE, Regression, Solution
 from keras_contrast.training._structure import Place, inference, opened, places
 
-# The solve holds a few square matrices, with a side of the images' or the features' number.
-_LARGEST_SIDE = 10_000
+# With many images, the solve holds two square matrices with a side of the features' number.
+_MOST_FEATURES = 25_000
 _SHARPNESSES = np.geomspace(0.25, 8, 16)
 
 
@@ -34,14 +35,24 @@ def checked_ridges(
     ridges: Sequence[float], data: LabelledData, classifier: keras.layers.Dense
 ) -> list[float]:
     width = classifier.kernel.shape[0]
-    if len(data) < 2 or min(len(data), width) > _LARGEST_SIDE:
-        limit = f"2 to {_LARGEST_SIDE}" if width > _LARGEST_SIDE else "at least 2"
+    if len(data) < 2 or (len(data) > LARGEST_DOUBLE_SIDE and width > _MOST_FEATURES):
+        limit = f"2 to {LARGEST_DOUBLE_SIDE}" if width > _MOST_FEATURES else "at least 2"
         raise _checks.invalid("len(x)", len(data), f"{limit} for a ridge on {width} features")
     if np.ndim(ridges) != 1 or not len(ridges):
         raise _checks.invalid("ridges", ridges, "one or more positive numbers")
     if not classifier.trainable:
         raise ValueError(f"The classifier, {classifier.name}, has trainable=False.")
     return [_checks.positive("ridges", ridge) for ridge in ridges]
+
+
+def _scored_rows(labels: Array, weights: Array, width: int) -> Array:
+    """All rows, unless scoring them would outlast the solve: then as many of each class."""
+    if min(len(labels), width) <= LARGEST_DOUBLE_SIDE:
+        return np.arange(len(labels))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
+    classes = np.unique(labels[order])
+    each = math.ceil(LARGEST_DOUBLE_SIDE / len(classes))
+    return np.sort(np.concatenate([order[labels[order] == label][:each] for label in classes]))
 
 
 def solve_classifier(
@@ -61,6 +72,8 @@ def solve_classifier(
     if not (weights >= 0).all() or np.count_nonzero(weights) < 2:
         raise ValueError("Sample weights must be at least 0, and positive for two or more images.")
     regression = Regression(stored.x, np.eye(data.num_classes)[labels], weights)
+    scored = _scored_rows(labels, weights, stored.x.shape[1])
+    labels, weights = labels[scored], weights[scored]
     shares = weights / np.bincount(labels, weights)[labels].clip(1e-300)
     balanced_mean = functools.partial(np.average, axis=0, weights=shares)
 
@@ -70,7 +83,7 @@ def solve_classifier(
         spread = np.sqrt(balanced_mean(np.square(scores))).clip(1e-6)
         return _Fit(solution.kernel / spread, -centre / spread, scores / spread)
 
-    fits = dict(zip(ridges, map(calibrated, regression.solve(ridges)), strict=True))
+    fits = dict(zip(ridges, map(calibrated, regression.solve(ridges, scored)), strict=True))
     accuracies = {r: float(balanced_mean(f.logits.argmax(1) == labels)) for r, f in fits.items()}
     best = fits[max(ridges, key=accuracies.__getitem__)]
     scale *= min(_SHARPNESSES, key=lambda t: balanced_mean(_cross_entropy(t * best.logits, labels)))
@@ -112,8 +125,8 @@ def fit_ridge_classifier(
             with one unit for two classes. It is changed in place. On JAX, a subclassed model
             must be built before it gets images of mixed sizes.
         x: An array of images, a list of images of mixed sizes, or a finite data set of
-            `(images, labels)` or `(images, labels, sample_weights)` batches. Either the images
-            or the classifier's inputs must number at most 10,000.
+            `(images, labels)` or `(images, labels, sample_weights)` batches. With over 10,000
+            images, the classifier may have at most 25,000 inputs.
         y: Their labels, or `None` with a data set.
         ridges: The L2 penalties to try, relative to the mean squared length of the centred
             features.
@@ -122,7 +135,8 @@ def fit_ridge_classifier(
 
     Returns:
         The leave-one-out mean per-class accuracy for each penalty. It flatters layers that
-        were trained on these labels.
+        were trained on these labels. With over 10,000 of both images and inputs, it is
+        measured on about 10,000 of the images.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)

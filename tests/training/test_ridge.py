@@ -103,7 +103,8 @@ def test_a_stream_gives_the_same_classifier():
     ],
 )
 def test_bad_input_leaves_the_classifier_alone(arguments, message, monkeypatch):
-    monkeypatch.setattr(_ridge, "_LARGEST_SIDE", 21)
+    monkeypatch.setattr(_ridge, "LARGEST_DOUBLE_SIDE", 21)
+    monkeypatch.setattr(_ridge, "_MOST_FEATURES", 23)
     model = network()
     before = array(model(X))
     with pytest.raises(ValueError, match=message):
@@ -111,22 +112,47 @@ def test_bad_input_leaves_the_classifier_alone(arguments, message, monkeypatch):
     assert_allclose(array(model(X)), before)
 
 
+@pytest.mark.parametrize("double_side", [4, 100])
 @pytest.mark.parametrize("width", [5, 30])
-def test_weighted_regression_matches_scikit_learn(width, monkeypatch):
+def test_weighted_regression_matches_scikit_learn(width, double_side, monkeypatch):
     from sklearn.linear_model import Ridge
 
+    monkeypatch.setattr(_regression, "LARGEST_DOUBLE_SIDE", double_side)
     monkeypatch.setattr(_regression, "_LINES_AT_ONCE", 7)
     random = np.random.default_rng(0)
     x, y = 3 + random.normal(size=(12, width)), random.normal(size=(12, 2))
     weights = np.array([0.5, 1.5] * 5 + [1, 0])
     regression = _regression.Regression(x.astype("float32"), y, weights)
-    (solution,) = regression.solve([0.3])
+    (solution,) = regression.solve([0.3], np.arange(1, 12))
     penalty = 0.3 * np.average(np.square(x - regression.mean).sum(1), weights=weights)
     assert_allclose(solution.kernel.T, Ridge(penalty).fit(x, y, weights).coef_, atol=1e-5)
-    for row in range(11):
+    for row in range(1, 11):
         others = Ridge(penalty).fit(x, y, weights * (np.arange(12) != row))
         expected = others.predict(x[[row]])[0] - np.average(y, 0, weights)
-        assert_allclose(solution.left_out[row], expected, atol=1e-5)
+        assert_allclose(solution.left_out[row - 1], expected, atol=1e-5)
+
+
+def test_a_large_problem_is_scored_on_a_sample_that_holds_its_rare_class(monkeypatch):
+    y = np.repeat([0, 1, 2], [150, 150, 4])
+    x = np.random.default_rng(0).normal(size=(len(y), 40)) + 12 * np.eye(40)[y]
+    whole, sampled = (keras.Sequential([keras.layers.Dense(3)]) for _ in range(2))
+    fit_ridge_classifier(whole, x, y, ridges=[0.3], verbose=0)
+    for module in (_ridge, _regression):
+        monkeypatch.setattr(module, "LARGEST_DOUBLE_SIDE", 30)
+    assert np.bincount(y[_ridge._scored_rows(y, np.ones(len(y)), 40)]).tolist() == [10, 10, 4]
+    assert fit_ridge_classifier(sampled, x, y, ridges=[0.3], verbose=0) == {0.3: pytest.approx(1)}
+    # Every image still shapes the kernel; only each class's scale comes from the sample.
+    kernels = [model.get_weights()[0] for model in (whole, sampled)]
+    assert_allclose(*(kernel / np.linalg.norm(kernel, axis=0) for kernel in kernels), atol=1e-4)
+
+
+@pytest.mark.parametrize("double_side", [4, 100])
+def test_a_tiny_ridge_on_repeated_features_stays_accurate(double_side, monkeypatch):
+    monkeypatch.setattr(_regression, "LARGEST_DOUBLE_SIDE", double_side)
+    x = np.tile(np.random.default_rng(0).normal(size=(500, 2)).astype("float32"), 40)
+    regression = _regression.Regression(x, x[:, :1], np.ones(len(x)))
+    (solution,) = regression.solve([1e-12], np.arange(len(x)))
+    assert_allclose(solution.left_out, x[:, :1] - x[:, 0].mean(), atol=1e-3)
 
 
 def test_any_model_that_ends_in_a_dense_gets_the_same_classifier():
