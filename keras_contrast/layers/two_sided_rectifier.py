@@ -17,6 +17,7 @@ class TwoSidedRectifier(ImageLayer):
 
     Args:
         threshold: At least 0.
+        square: Whether to square the output. Pooling and a root then give the energy of each sign.
         data_format: Where a batch of images has its channels. Other inputs have them last.
 
     Examples:
@@ -25,10 +26,16 @@ class TwoSidedRectifier(ImageLayer):
     """
 
     def __init__(
-        self, threshold: float = 0.0, *, data_format: str | None = None, **kwargs: Any
+        self,
+        threshold: float = 0.0,
+        *,
+        square: bool = False,
+        data_format: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
         self.threshold = _checks.number("threshold", threshold)
+        self.square = bool(square)
         self.input_spec = keras.InputSpec(min_ndim=2)
         self.supports_masking = True
 
@@ -38,6 +45,7 @@ class TwoSidedRectifier(ImageLayer):
     def call(self, inputs: Tensor) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
         sides = [ops.relu(x - self.threshold), ops.relu(-x - self.threshold)]
+        sides = [ops.square(side) for side in sides] if self.square else sides
         return ops.concatenate(sides, self._axis(x.shape))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -49,4 +57,4 @@ class TwoSidedRectifier(ImageLayer):
         )
 
     def get_config(self) -> Config:
-        return {**super().get_config(), "threshold": self.threshold}
+        return {**super().get_config(), "threshold": self.threshold, "square": self.square}
