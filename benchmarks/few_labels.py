@@ -45,10 +45,24 @@ class Task(NamedTuple):
         return pairs
 
 
+class OnDisk:
+    """The rows of a .npy file. A mapping that lasts for one access keeps the memory small."""
+
+    def __init__(self, path: Path, shape: tuple[int, int]) -> None:
+        self.path = path
+        np.lib.format.open_memmap(path, "w+", "float32", shape)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.array(np.load(self.path, "r")[rows])
+
+    def __setitem__(self, rows: slice, values: np.ndarray) -> None:
+        np.load(self.path, "r+")[rows] = values
+
+
 class Rows:
     """Labelled batches of some rows of an array, which may be too large to copy."""
 
-    def __init__(self, x: np.ndarray, rows: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, x: np.ndarray | OnDisk, rows: np.ndarray, y: np.ndarray) -> None:
         self.x, self.rows, self.y = x, rows, y
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -92,9 +106,7 @@ def unlabelled(task: Task) -> np.ndarray:
     return task.x if task.scored is None else np.delete(task.x, task.scored, 0)
 
 
-def learned_features(
-    name: str, task: Task, rows: np.ndarray, record: dict, work: Path
-) -> np.ndarray:
+def learned_features(name: str, task: Task, rows: np.ndarray, record: dict, work: Path) -> OnDisk:
     size, method = name.split("-")
     network = kc.models.feature_network(size, channels=task.x.shape[3], seed=0)
     x, start = unlabelled(task), time.process_time()
@@ -102,11 +114,12 @@ def learned_features(
     record["pretraining_cpu_seconds"] = round(time.process_time() - start)
     work.mkdir(parents=True, exist_ok=True)
     network.save(work / f"{name}.keras")
-    network.compile(jit_compile=size == "small")
-    start, features = time.process_time(), np.empty((len(rows), network.output_shape[1]), "float32")
+    network.compile(jit_compile=True)
+    features = OnDisk(work / f"{name}.npy", (len(rows), network.output_shape[1]))
+    start = time.process_time()
     for first in range(0, len(rows), CHUNK):
         part = slice(first, first + CHUNK)
-        features[part] = network.predict(task.x[rows[part]], 8, verbose=0)
+        features[part] = network.predict(task.x[rows[part]], verbose=0)
     record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
     return features
 

@@ -61,9 +61,10 @@ def draw_curves(curves: dict[str, dict[int, float]], path: Path) -> None:
 
 
 def draw_filters(network: keras.Model, channels: int, path: Path) -> None:
-    """The first encoder's filters act on whitened patches of 6×6 pixels."""
+    """The first encoder's filters act on whitened patches."""
+    patch = network.get_layer("whitening_1").kernel_size
     kernel = keras.ops.convert_to_numpy(network.get_layer("encoder_1").kernel)[0, 0]
-    kc.plots.filter_sheet(kernel.T.reshape(-1, 6, 6, channels)[:256]).savefig(path)
+    kc.plots.filter_sheet(kernel.T.reshape(-1, *patch, channels)[:256]).savefig(path)
 
 
 def main(args: argparse.Namespace) -> None:

@@ -3,26 +3,34 @@
 from typing import Any, NamedTuple
 
 import keras
+from keras.layers import Layer
 
 from keras_contrast import _checks, layers
 from keras_contrast._types import Tensor
 
-
-class _Widths(NamedTuple):
-    first: int
-    between: int
-    second: int
-    first_summary: int
-    second_summary: int
-
-
-_SIZES = {"small": _Widths(256, 64, 512, 256, 512), "large": _Widths(384, 96, 1536, 128, 432)}
 # Fine-tuning at Adam's default rate then adjusts the learned filters instead of erasing them.
 _KERNEL_MULTIPLIER = 0.1
 _SMALLEST_SIDE = 16
-_NUISANCES, _EXEMPLARS = 1024, 4000
-# The length of the exemplars' similarities, beside the summaries' length of 6.
-_SIMILARITY_WEIGHT = 4.2
+_NUISANCES = 1024
+
+
+class _Stage(NamedTuple):
+    """What a stage of the large network has, and the summary that it adds to the output."""
+
+    inputs: int
+    patch: int
+    components: int | None
+    filters: int
+    cells: int
+    summary_cells: int
+    summary_size: int
+
+
+_LARGE = (
+    _Stage(0, 4, None, 256, 12, 4, 3584),
+    _Stage(64, 3, 384, 1024, 6, 4, 11_264),
+    _Stage(128, 3, 768, 2048, 2, 2, 7168),
+)
 
 
 def feature_network(
@@ -35,91 +43,120 @@ def feature_network(
 ) -> keras.Model:
     """A built, untrained network from images of any size to one vector each.
 
-    Each of its two stages whitens patches, filters them, keeps both signs, pools and takes a
-    root. The vector holds a whitened summary of both stages. Train it with `training.pretrain`.
+    Each stage whitens patches, filters them, keeps both signs, pools and takes a root. The vector
+    holds a whitened summary of every stage. Train the network with `training.pretrain`.
 
     Args:
-        size: `"small"` has 256 and 512 filters, and gives 8,704 features. `"large"` has 384 and
-            1,536, also compares each image with 4,000 unlabelled ones, and gives 9,936.
+        size: `"small"` has stages of 256 and 512 filters, and gives 8,704 features. `"large"` has
+            three, of 256, 1,024 and 2,048, and gives 22,016.
         channels: The images' channels.
         resolution: Longer sides are shrunk to this many pixels; at least 16. The first filters
-            are 6 pixels wide, and the time grows with the area.
-        mirror: Whether an image's mirror image has its class. `"small"` then damps what mirroring,
-            cropping and slight changes of colour do, and `"large"` averages over both images.
+            are 6 or 4 pixels wide, and the time grows with the area.
+        mirror: Whether an image's mirror image has its class. The network then damps what
+            mirroring, cropping and slight changes of colour do. `"large"` also averages over both
+            images.
         seed: Seeds the initial filters.
 
     Examples:
         >>> feature_network(channels=1).output_shape
         (None, 8704)
     """
-    widths = _SIZES[_checks.choice("size", size, _SIZES)]
+    sizes = {"small": _small, "large": _large}
+    describe = sizes[_checks.choice("size", size, sizes)]
     shape = (None, None, _checks.integer("channels", channels))
-    first = keras.config.image_data_format() == "channels_first"
-    images = keras.Input(shape[::-1] if first else shape, name="images")
-
-    def stage(
-        number: int, patch: int, ridge: float, units: int, threshold: float, cells: int
-    ) -> Any:
-        encoder = layers.LinearEncoder(
-            units,
-            1,
-            kernel_multiplier=_KERNEL_MULTIPLIER,
-            seed=None if seed is None else 2 * seed + number,
-            name=f"encoder_{number}",
-        )
-        return [
-            layers.PatchWhitening(patch, ridge=ridge, name=f"whitening_{number}"),
-            encoder,
-            layers.TwoSidedRectifier(threshold),
-            layers.GaussianPool(cells),
-            layers.PowerNorm(),
-        ]
-
-    def decorrelation(components: int, name: str) -> keras.layers.Layer:
-        return layers.PatchWhitening(
-            1, components, normalize=False, standardize=True, ridge=1.0, name=name
-        )
-
-    def summary(number: int, components: int) -> list[keras.layers.Layer]:
-        return [
-            decorrelation(components, f"summary_{number}"),
-            keras.layers.UnitNormalization(1 if first else 3),
-            keras.layers.Flatten(),
-        ]
-
+    images = keras.Input(shape[::-1] if _channels_first() else shape, name="images")
     resizing = layers.BoundedResizing(
         _checks.integer("resolution", resolution, _SMALLEST_SIDE), _SMALLEST_SIDE
     )
-    lower = stage(1, 6, 0.1, widths.first, 0.8, 9)
-    between = decorrelation(widths.between, "decorrelation")
-    upper = [between, *stage(2, 3, 1.0, widths.second, 0.5, 3)]
-    views = [resizing(images)]
-    if mirror and size == "large":
-        views.append(keras.ops.flip(views[0], 3 if first else 2))
-    lows = [_through(lower, view) for view in views]
-    low, high = _mean(lows), _mean([_through(upper, maps) for maps in lows])
-    # The second stage has nine cells, and the first sixteen.
-    balance = keras.layers.Rescaling(4 / 3 if size == "small" else 3 / 2)
-    features = keras.layers.Concatenate()(
-        [
-            _through([layers.GaussianPool(4, 0.4), *summary(1, widths.first_summary)], low),
-            _through([*summary(2, widths.second_summary), balance], high),
-        ]
-    )
-    if size == "large":
-        similarities = layers.ExemplarSimilarity(_EXEMPLARS, name="exemplars")(features)
-        weighted = keras.layers.Rescaling(_SIMILARITY_WEIGHT)(similarities)
-        features = keras.layers.Concatenate()([features, weighted])
-    elif mirror:
+    features = keras.layers.Concatenate()(describe(resizing(images), mirror, seed))
+    if mirror:
         features = layers.InvariantProjection(_NUISANCES, name="invariance")(features)
     return keras.Model(images, features, name=f"{size}_features")
 
 
-def _through(steps: list[keras.layers.Layer], x: Tensor) -> Tensor:
+def _small(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
+    def stage(
+        number: int, patch: int, ridge: float, filters: int, threshold: float, cells: int
+    ) -> list[Layer]:
+        whitening = layers.PatchWhitening(patch, ridge=ridge, name=f"whitening_{number}")
+        return [whitening, *_coding(number, filters, cells, seed, threshold=threshold)]
+
+    low = _through(stage(1, 6, 0.1, 256, 0.8, 9), images)
+    high = _through([_decorrelation(64, 1.0, "decorrelation"), *stage(2, 3, 1.0, 512, 0.5, 3)], low)
+    # The second stage has nine cells, and the first sixteen.
+    return [
+        _through([layers.GaussianPool(4, 0.4), *_summary(1, 256, 1.0)], low),
+        _through([*_summary(2, 512, 1.0), keras.layers.Rescaling(4 / 3)], high),
+    ]
+
+
+def _large(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
+    sides = (2, 3) if _channels_first() else (1, 2)
+    images = keras.ops.pad(images, [(int(axis in sides),) * 2 for axis in range(4)], "reflect")
+    views = [images, keras.ops.flip(images, sides[1])] if mirror else [images]
+    summaries = []
+    for number, stage in enumerate(_LARGE, 1):
+        name = f"whitening_{number}"
+        if number == 1:
+            steps = [layers.PatchWhitening(stage.patch, floor=0.05, name=name)]
+        else:
+            steps = [
+                _decorrelation(stage.inputs, 30.0, f"decorrelation_{number}"),
+                layers.PatchWhitening(stage.patch, stage.components, ridge=10.0, name=name),
+            ]
+        steps += _coding(number, stage.filters, stage.cells, seed, square=True)
+        views = [_through(steps, view) for view in views]
+        summaries.append(_large_summary(number, stage, views))
+    return summaries
+
+
+def _large_summary(number: int, stage: _Stage, views: list[Tensor]) -> Tensor:
+    rows = columns = stage.summary_cells
+    steps = [layers.GaussianPool(rows, 0.4)] if rows < stage.cells else []
+    if len(views) > 1:
+        # In the mean of both views, the right half would repeat the left one.
+        columns = (rows + 1) // 2
+        steps = [keras.layers.Average(), *steps]
+        steps.append(keras.layers.Cropping2D(((0, 0), (0, rows - columns))))
+    steps += _summary(number, stage.summary_size // (rows * columns), 2.0)
+    steps.append(keras.layers.Rescaling((rows * columns) ** -0.5))
+    return _through(steps, views if len(views) > 1 else views[0])
+
+
+def _coding(
+    number: int, filters: int, cells: int, seed: int | None, **rectifier: Any
+) -> list[Layer]:
+    """From whitened patches to a grid of pooled responses."""
+    encoder = layers.LinearEncoder(
+        filters,
+        1,
+        kernel_multiplier=_KERNEL_MULTIPLIER,
+        seed=None if seed is None else 2 * seed + number,
+        name=f"encoder_{number}",
+    )
+    pooling = layers.GaussianPool(cells)
+    return [encoder, layers.TwoSidedRectifier(**rectifier), pooling, layers.PowerNorm()]
+
+
+def _decorrelation(components: int, ridge: float, name: str) -> Layer:
+    return layers.PatchWhitening(
+        1, components, normalize=False, standardize=True, ridge=ridge, name=name
+    )
+
+
+def _summary(number: int, components: int, ridge: float) -> list[Layer]:
+    return [
+        _decorrelation(components, ridge, f"summary_{number}"),
+        keras.layers.UnitNormalization(1 if _channels_first() else 3),
+        keras.layers.Flatten(),
+    ]
+
+
+def _channels_first() -> bool:
+    return bool(keras.config.image_data_format() == "channels_first")
+
+
+def _through(steps: list[Layer], x: Tensor) -> Tensor:
     for step in steps:
         x = step(x)
     return x
-
-
-def _mean(maps: list[Tensor]) -> Tensor:
-    return keras.layers.Average()(maps) if len(maps) > 1 else maps[0]

@@ -172,14 +172,18 @@ def test_the_feature_network_classifies_unseen_textures_from_three_labels_each()
 
 
 @pytest.mark.eager
-def test_the_large_network_ignores_mirroring_and_stores_its_images(monkeypatch):
-    monkeypatch.setitem(features._SIZES, "large", features._Widths(16, 8, 16, 8, 8))
+@pytest.mark.parametrize("mirror", [True, False])
+def test_the_large_network_ignores_mirroring_if_asked_to(mirror, monkeypatch, tmp_path):
+    narrow = {"inputs": 4, "components": 12, "filters": 16, "summary_size": 32}
+    monkeypatch.setattr(features, "_LARGE", [stage._replace(**narrow) for stage in features._LARGE])
     x, _, _ = data.sample_textures(20, per_class=10)
-    network = models.feature_network("large", channels=1, seed=0)
+    network = models.feature_network("large", channels=1, mirror=mirror, seed=0)
     pretrain(network, x, method="kmeans", patches=500, verbose=0)
-    vectors = array(network(x))
-    np.testing.assert_allclose(array(network(x[:, :, ::-1].copy())), vectors, atol=1e-4)
-    assert np.count_nonzero(vectors[:, -4000:].any(0)) == len(x)
+    network.save(tmp_path / "large.keras")
+    vectors = array(keras.saving.load_model(tmp_path / "large.keras")(x))
+    assert vectors.shape == (len(x), 3 * 32)
+    change = np.abs(array(network(x[:, :, ::-1].copy())) - vectors).max() / vectors.std()
+    assert change < 1e-3 if mirror else change > 0.5
 
 
 def test_kmeans_filters_find_planted_patterns():
