@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -62,6 +62,23 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
         return call
     return jax.jit(function) if NAME == "jax" else torch.no_grad()(function)
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """Keep a GPU from rounding the factors of float32 products to TF32's three digits."""
+    with contextlib.ExitStack() as stack:
+        if NAME == "jax":
+            stack.enter_context(jax.default_matmul_precision("highest"))
+        elif NAME == "tensorflow":
+            enable = tf.config.experimental.enable_tensor_float_32_execution
+            stack.callback(enable, tf.config.experimental.tensor_float_32_execution_enabled())
+            enable(False)
+        else:
+            for options in (torch.backends.cudnn.conv, torch.backends.cuda.matmul):
+                stack.callback(setattr, options, "fp32_precision", options.fp32_precision)
+                options.fp32_precision = "ieee"
+        yield
 
 
 def carries_gradient(x: Tensor) -> bool:

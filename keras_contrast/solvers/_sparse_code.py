@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_contrast import _checks
+from keras_contrast import _backend, _checks
 from keras_contrast._types import Array
 from keras_contrast.solvers import _arguments, _pieces
 from keras_contrast.solvers._problem import NEGLIGIBLE, Lasso, Solution, atom_lengths, code_shape
@@ -132,7 +132,9 @@ def sparse_code(
         tolerance=_checks.positive("tolerance", tolerance),
         max_iterations=_checks.integer("max_iterations", max_iterations),
     )
-    found = _solve(problem, _checks.choice("method", method, _METHODS))
+    # The gap is a proof only if the products have all of float32's digits.
+    with _backend.full_precision():
+        found = _solve(problem, _checks.choice("method", method, _METHODS))
     iterations, missed = int(found.iterations.max(initial=0)), np.sum(~found.solved)
     if missed:
         advice = (
