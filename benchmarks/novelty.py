@@ -17,7 +17,7 @@ from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 
 import keras_contrast as kc
 
-SIZE, BATCH, STEPS, SHORT_STEPS, RATE = 256, 8, 4000, 1300, 0.05
+SIZE, BATCH, STEPS, SHORT_STEPS, RATE = 256, 8, 5000, 1300, 0.05
 PATCH, STRIDE, NEIGHBOURS = 8, 4, 4000
 PIXEL_STEP = 4
 Maps = Callable[[list[np.ndarray]], tuple[np.ndarray, list[np.ndarray]]]
@@ -101,7 +101,7 @@ def detector(
     epochs = math.ceil(steps / batches)
     steps = epochs * batches
     rates = keras.optimizers.schedules.CosineDecay(
-        0.0, steps - steps // 20, warmup_target=3e-3, warmup_steps=steps // 20
+        0.0, steps - steps // 20, warmup_target=8e-3, warmup_steps=steps // 20
     )
     model = kc.models.NoveltyDetector(SIZE, seed=seed, **options)
     model.compile(keras.optimizers.AdamW(rates, weight_decay=0.05, beta_2=0.99))

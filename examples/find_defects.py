@@ -63,7 +63,7 @@ def train(good: list[np.ndarray], args: argparse.Namespace) -> kc.models.Novelty
     epochs = math.ceil(args.steps / math.ceil(len(seen) / BATCH))
     steps = epochs * math.ceil(len(seen) / BATCH)
     rates = keras.optimizers.schedules.CosineDecay(
-        0.0, steps - steps // 20, warmup_target=3e-3, warmup_steps=steps // 20
+        0.0, steps - steps // 20, warmup_target=8e-3, warmup_steps=steps // 20
     )
     model = kc.models.NoveltyDetector(args.size, seed=args.seed)
     model.compile(keras.optimizers.AdamW(rates, weight_decay=0.05, beta_2=0.99))
@@ -127,13 +127,13 @@ if __name__ == "__main__":
         help="as stored in the files (default: by bit depth)",
     )
     parser.add_argument("--size", type=int, help="the side to examine at: 256, or 96 without data")
-    parser.add_argument("--steps", type=int, help="training steps: 4000, or 600 without data")
+    parser.add_argument("--steps", type=int, help="training steps: 5000, or 600 without data")
     parser.add_argument("--false-alarm-rate", type=float, default=0.05)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--output", type=Path, default=Path("outputs/find_defects"))
     parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
     args = parser.parse_args()
-    size, steps = (256, 4000) if args.data else (96, 600)
+    size, steps = (256, 5000) if args.data else (96, 600)
     args.size = size if args.size is None else args.size
     args.steps = steps if args.steps is None else args.steps
     if (args.data is None) != (args.test is None):

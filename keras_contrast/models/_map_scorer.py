@@ -10,7 +10,18 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._ops.resizing import resize, smooth
 from keras_contrast._types import Shape, Tensor
 
-_WIDTHS = (24, 32, 48, 48)
+_WIDTHS = (24, 32, 96, 96)
+# The scale of each residual convolution. The finest is the dearest, so it has only one.
+_REFINED = (0, 1, 1, 2, 2, 3, 3)
+
+
+def _with_neighbours(logits: Tensor) -> Tensor:
+    """A lone speck then counts for less, and a wide, faint defect for as much as before."""
+    blurred = logits
+    for _ in range(2):
+        padded = ops.concatenate([blurred[:, :1], blurred, blurred[:, -1:]], 1)
+        blurred = ops.swapaxes((padded[:, :-2] + 2 * blurred + padded[:, 2:]) / 4, 1, 2)
+    return (logits + blurred) / 2
 
 
 class MapScorer(keras.layers.Layer):
@@ -37,14 +48,14 @@ class MapScorer(keras.layers.Layer):
             return keras.Sequential([conv(*arguments, **options), norm])
 
         self.reducers = [normalized(_WIDTHS[0], 8, 4), *(normalized(w, 3, 2) for w in _WIDTHS[1:])]
-        self.refiners = [normalized(width, 3, scale=0.5) for width in _WIDTHS]
+        self.refiners = [normalized(_WIDTHS[level], 3, scale=0.5) for level in _REFINED]
         self.projections = [conv(width, 1, scale=0.5) for width in _WIDTHS[1:-1]]
         self.mixer, self.readout = normalized(_WIDTHS[1], 3), conv(1, 1, scale=0.1)
 
     def build(self, input_shape: Shape) -> None:
         for layers, widths in (
             (self.reducers, (input_shape[3], *_WIDTHS[:-1])),
-            (self.refiners, _WIDTHS),
+            (self.refiners, [_WIDTHS[level] for level in _REFINED]),
             (self.projections, _WIDTHS[2:]),
             ((self.mixer, self.readout), (_WIDTHS[1],) * 2),
         ):
@@ -60,13 +71,15 @@ class MapScorer(keras.layers.Layer):
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         x, scales = self._emphasize_detail(widen(inputs)), []
-        for reducer, refiner in zip(self.reducers, self.refiners, strict=True):
+        for level, reducer in enumerate(self.reducers):
             x = ops.relu(reducer(x, training=training))
-            x = ops.relu(x + refiner(x, training=training))
+            for refiner in itertools.compress(self.refiners, (at == level for at in _REFINED)):
+                x = ops.relu(x + refiner(x, training=training))
             scales.append(x)
         for projection, finer in zip(self.projections[::-1], scales[-2:0:-1], strict=True):
             x = finer + ops.cast(resize(widen(projection(x)), finer.shape[1:3]), finer.dtype)
-        return self.readout(ops.relu(self.mixer(x, training=training)))
+        logits = self.readout(ops.relu(self.mixer(x, training=training)))
+        return logits if training else _with_neighbours(logits)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], -(-input_shape[1] // 8), -(-input_shape[2] // 8), 1)
