@@ -74,22 +74,28 @@ class Regression:
         from scipy.linalg import blas
 
         count, width = self._features.shape
-        # Only the upper triangle is filled. In column order, BLAS and LAPACK work in place.
+        # The lower triangle holds the products, and the upper one each factor in turn. In column
+        # order, BLAS and LAPACK work in place.
         products = np.zeros((width, width), "float32", "F")
         pull = np.zeros((width, self._targets.shape[1]))
         for rows in _pieces(count):
             block = self._block(rows)
-            products = blas.ssyrk(1.0, block.T, 1.0, products, overwrite_c=True)
+            products = blas.ssyrk(1.0, block.T, 1.0, products, lower=True, overwrite_c=True)
             pull += block.T @ (self._roots[rows] * self._targets[rows])
-        penalties = self._penalties(ridges, products, 1e-6)
-        return [self._solution(products, pull, penalty, scored) for penalty in penalties]
+        if width <= LARGEST_DOUBLE_SIDE:
+            products = products.astype("float64")
+        diagonal, solutions = products.diagonal().copy(), []
+        for penalty in self._penalties(ridges, products, 1e-6):
+            for column in range(width):
+                products[:column, column] = products[column, :column]
+            np.fill_diagonal(products, diagonal + penalty)
+            solutions.append(self._solution(products, pull, scored))
+        return solutions
 
-    def _solution(self, products: Array, pull: Array, penalty: float, scored: Array) -> Solution:
+    def _solution(self, matrix: Array, pull: Array, scored: Array) -> Solution:
         from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-        root = products.astype("float64" if len(products) <= LARGEST_DOUBLE_SIDE else "float32")
-        root[np.diag_indices_from(root)] += penalty
-        root, _ = cho_factor(root, overwrite_a=True, check_finite=False)
+        root, _ = cho_factor(matrix, overwrite_a=True, check_finite=False)
         kernel = cho_solve((root, False), pull.astype(root.dtype), check_finite=False)
         root, left_out = root.astype("float32", copy=False), []
         for piece in _pieces(len(scored)):

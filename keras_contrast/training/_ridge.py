@@ -16,7 +16,7 @@ from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
 from keras_contrast.training._regression import LARGEST_DOUBLE_SIDE, Regression, Solution
 from keras_contrast.training._structure import Place, inference, opened, places
 
-# With many images, the solve holds two square matrices with a side of the features' number.
+# With many images, the solve holds a square matrix with a side of the features' number.
 _MOST_FEATURES = 25_000
 _SHARPNESSES = np.geomspace(0.25, 8, 16)
 

@@ -123,7 +123,7 @@ def test_weighted_regression_matches_scikit_learn(width, double_side, monkeypatc
     x, y = 3 + random.normal(size=(12, width)), random.normal(size=(12, 2))
     weights = np.array([0.5, 1.5] * 5 + [1, 0])
     regression = _regression.Regression(x.astype("float32"), y, weights)
-    (solution,) = regression.solve([0.3], np.arange(1, 12))
+    _, solution = regression.solve([5.0, 0.3], np.arange(1, 12))
     penalty = 0.3 * np.average(np.square(x - regression.mean).sum(1), weights=weights)
     assert_allclose(solution.kernel.T, Ridge(penalty).fit(x, y, weights).coef_, atol=1e-5)
     for row in range(1, 11):
