@@ -22,7 +22,7 @@ from skimage.feature import hog
 import keras_contrast as kc
 
 LABELS = {"cifar10": (10, 50, 100, 400), "caltech101": (5, 15, 30), "tiles": (10,)}
-SIDE, CHUNK = 64, 2000
+SIDE, CHUNK = 64, 1024
 
 
 class Task(NamedTuple):
@@ -132,12 +132,12 @@ def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
     return x.reshape(len(x), -1)
 
 
-def ridge_predictions(train: Rows, scored: np.ndarray) -> np.ndarray:
+def ridge_predictions(train: Rows, scored: Rows) -> np.ndarray:
     dense = keras.layers.Dense(train.y.max() + 1)
-    classifier = keras.Sequential([keras.Input(scored.shape[1:]), dense])
+    classifier = keras.Sequential([dense])
     print("left out:", kc.training.fit_ridge_classifier(classifier, train, verbose=0))
     kernel, bias = classifier.get_weights()
-    return (scored @ kernel + bias).argmax(1)
+    return np.concatenate([(x @ kernel + bias).argmax(1) for x, _ in scored])
 
 
 def cnn_predictions(
@@ -182,12 +182,16 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
     for count, pairs in draws.items():
         start, accuracies = time.process_time(), []
         for train, scored in pairs:
-            seen, unseen = np.searchsorted(rows, train), features[np.searchsorted(rows, scored)]
+            seen, unseen = np.searchsorted(rows, train), np.searchsorted(rows, scored)
             if name == "cnn":
                 options = args.steps, args.batch, args.width
-                predictions = cnn_predictions(features[seen], task.y[train], unseen, *options)
+                predictions = cnn_predictions(
+                    features[seen], task.y[train], features[unseen], *options
+                )
             else:
-                predictions = ridge_predictions(Rows(features, seen, task.y[train]), unseen)
+                predictions = ridge_predictions(
+                    Rows(features, seen, task.y[train]), Rows(features, unseen, task.y[scored])
+                )
             accuracies.append(100 * kc.data.mean_per_class_accuracy(task.y[scored], predictions))
         record["accuracies"][count] = np.round(accuracies, 2).tolist()
         record["cpu_seconds_per_draw"][count] = round((time.process_time() - start) / len(pairs))

@@ -11,7 +11,9 @@ from keras_contrast._types import Tensor
 # Fine-tuning at Adam's default rate then adjusts the learned filters instead of erasing them.
 _KERNEL_MULTIPLIER = 0.1
 _SMALLEST_SIDE = 16
-_NUISANCES = 1024
+_NUISANCES, _EXEMPLARS = 1024, 2500
+# The length of the exemplars' similarities, beside a length of one for each stage's summary.
+_SIMILARITY_WEIGHT = 0.85
 
 
 class _Stage(NamedTuple):
@@ -48,7 +50,8 @@ def feature_network(
 
     Args:
         size: `"small"` has stages of 256 and 512 filters, and gives 8,704 features. `"large"` has
-            three, of 256, 1,024 and 2,048, and gives 22,016.
+            three, of 256, 1,024 and 2,048, also compares each image with 2,500 unlabelled
+            ones, and gives 24,516.
         channels: The images' channels.
         resolution: Longer sides are shrunk to this many pixels; at least 16. The first filters
             are 6 or 4 pixels wide, and the time grows with the area.
@@ -71,6 +74,10 @@ def feature_network(
     features = keras.layers.Concatenate()(describe(resizing(images), mirror, seed))
     if mirror:
         features = layers.InvariantProjection(_NUISANCES, name="invariance")(features)
+    if size == "large":
+        similarities = layers.ExemplarSimilarity(_EXEMPLARS, name="exemplars")(features)
+        weighted = keras.layers.Rescaling(_SIMILARITY_WEIGHT)(similarities)
+        features = keras.layers.Concatenate()([features, weighted])
     return keras.Model(images, features, name=f"{size}_features")
 
 

@@ -181,8 +181,10 @@ def test_the_large_network_ignores_mirroring_if_asked_to(mirror, monkeypatch, tm
     pretrain(network, x, method="kmeans", patches=500, verbose=0)
     network.save(tmp_path / "large.keras")
     vectors = array(keras.saving.load_model(tmp_path / "large.keras")(x))
-    assert vectors.shape == (len(x), 3 * 32)
-    change = np.abs(array(network(x[:, :, ::-1].copy())) - vectors).max() / vectors.std()
+    assert vectors.shape == (len(x), 3 * 32 + 2500)
+    assert len(x) / 2 < np.count_nonzero(vectors[:, -2500:].any(0)) <= len(x)
+    vectors = vectors[:, :-2500]
+    change = np.abs(array(network(x[:, :, ::-1].copy()))[:, :-2500] - vectors).max() / vectors.std()
     assert change < 1e-3 if mirror else change > 0.5
 
 
