@@ -71,6 +71,15 @@ def networks() -> Rows:
                 ]
 
 
+def networks_gpu() -> Rows:
+    yield ["Network", "Step", "Stock, ms", "Ours, ms", "Speed-up"]
+    for name, title in NETWORKS.items():
+        for step in ("training", "inference"):
+            timings = scores(f"speed/{name}-jax-gpu")[step]
+            stock, ours = (1000 * timings[key]["seconds"] for key in ("stock_xla", "ours"))
+            yield [title, step, f"{stock:.2f}", f"{ours:.2f}", f"{stock / ours:.2f}×"]
+
+
 def peak() -> Rows:
     yield ["Network", "Machine's peak, GFLOP/s", "Stock Keras", "Ours"]
     for name, title in NETWORKS.items():
