@@ -74,7 +74,7 @@ def full_precision() -> Iterator[None]:
             enable = tf.config.experimental.enable_tensor_float_32_execution
             stack.callback(enable, tf.config.experimental.tensor_float_32_execution_enabled())
             enable(False)
-        else:
+        elif not on_cpu():
             for options in (torch.backends.cudnn.conv, torch.backends.cuda.matmul):
                 stack.callback(setattr, options, "fp32_precision", options.fp32_precision)
                 options.fp32_precision = "ieee"

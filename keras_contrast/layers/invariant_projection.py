@@ -51,11 +51,12 @@ class InvariantProjection(keras.layers.Layer):
         shape = (math.prod(input_shape[1:]), self.directions)
         self._basis = add_constant_weight(self, "basis", 0, shape, trainable=False)
 
-    def adapt(self, first: Any, second: Any) -> None:
+    def adapt(self, first: Any, second: Any, *, ridge: float | None = None) -> None:
         """Fit to two arrays of inputs, whose samples are views of the same images.
 
-        At most 4,000 pairs are used, evenly spaced.
+        At most 4,000 pairs are used, evenly spaced. `ridge` replaces the layer's for this fit.
         """
+        ridge = self.ridge if ridge is None else _checks.positive("ridge", ridge)
         first, second = _batches.to_numpy(first), _batches.to_numpy(second)
         if first.ndim < 2 or first.shape != second.shape or len(first) < 2:
             raise ValueError(
@@ -71,7 +72,7 @@ class InvariantProjection(keras.layers.Layer):
         changes = changes.reshape(len(changes), -1)
         variances, mixtures = np.linalg.eigh((changes @ changes.T).astype("float64"))
         variances, mixtures = variances[-self.directions :], mixtures[:, -self.directions :]
-        floor = self.ridge * (first.var(0).sum() + second.var(0).sum()) / 2 or 1.0
+        floor = ridge * (first.var(0).sum() + second.var(0).sum()) / 2 or 1.0
         basis = changes.T @ (mixtures / np.sqrt(variances.clip(0) + floor)).astype("float32")
         self._basis.assign(np.pad(basis, [(0, 0), (0, self.directions - len(variances))]))
 

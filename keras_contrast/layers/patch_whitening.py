@@ -143,7 +143,9 @@ class PatchWhitening(ImageLayer):
                 :, None
             ]
         variances, basis = (v[..., ::-1] for v in np.linalg.eigh(covariance * scales * scales.T))
-        gains = (variances + self.ridge * variances.mean()) ** -0.5
+        # Directions that too few patches leave empty must not lower the ridge.
+        typical = variances.sum() / min(len(variances), len(patches))
+        gains = (variances + self.ridge * typical) ** -0.5
         kept = slice(self.components)
         matrix = (basis * gains)[:, kept] / np.sqrt(np.mean((variances * gains**2)[kept]))
         if self.components is None:

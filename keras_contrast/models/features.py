@@ -152,9 +152,11 @@ def _decorrelation(components: int, ridge: float, name: str) -> Layer:
 
 
 def _summary(number: int, components: int, ridge: float) -> list[Layer]:
+    # In float16 the sum of squares can overflow, which would make the summary zero.
+    dtype = keras.config.dtype_policy().variable_dtype
     return [
         _decorrelation(components, ridge, f"summary_{number}"),
-        keras.layers.UnitNormalization(1 if _channels_first() else 3),
+        keras.layers.UnitNormalization(1 if _channels_first() else 3, dtype=dtype),
         keras.layers.Flatten(),
     ]
 

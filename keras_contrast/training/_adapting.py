@@ -7,6 +7,8 @@ from keras_contrast import layers
 from keras_contrast.training._inputs import LayerInputs
 
 _MOST_POSITIONS = 100_000
+# A direction in which only a few pairs differ is no nuisance: it describes those very images.
+_PAIRS_PER_NUISANCE = 4
 _STREAMING = (layers.PatchWhitening, layers.Whitening, layers.YUVContrastNorm)
 
 
@@ -22,7 +24,8 @@ def adapt(layer: keras.layers.Layer, inputs: LayerInputs) -> None:
     if isinstance(layer, _STREAMING):
         layer.adapt(x for x, _ in inputs.batches())
     elif isinstance(layer, layers.InvariantProjection):
-        layer.adapt(*inputs.pairs())
+        first, second = inputs.pairs()
+        layer.adapt(first, second, ridge=max(layer.ridge, _PAIRS_PER_NUISANCE / len(first)))
     elif isinstance(layer, layers.ExemplarSimilarity):
         layer.adapt(inputs.windows((1, 1), layer.exemplars, -1)[0][:, 0, 0])
     elif isinstance(layer, keras.layers.BatchNormalization):

@@ -49,6 +49,8 @@ class Regression:
         size = float(products.trace() / np.count_nonzero(self._roots)) or 1.0
         # A smaller penalty would not outweigh the rounding errors of float32 products.
         norm = np.sqrt(np.einsum("ij,ij", products, products, dtype="float64"))
+        if not np.isfinite(norm):
+            raise ValueError("The features of `x` are too large: their squares overflow float32.")
         return np.maximum(np.multiply(ridges, size), rounding * norm)
 
     def _by_rows(self, ridges: Sequence[float], scored: Array) -> list[Solution]:
@@ -84,8 +86,9 @@ class Regression:
             pull += block.T @ (self._roots[rows] * self._targets[rows])
         if width <= LARGEST_DOUBLE_SIDE:
             products = products.astype("float64")
+        rounding = 1e-7 if width <= LARGEST_DOUBLE_SIDE else 1e-6
         diagonal, solutions = products.diagonal().copy(), []
-        for penalty in self._penalties(ridges, products, 1e-6):
+        for penalty in self._penalties(ridges, products, rounding):
             for column in range(width):
                 products[:column, column] = products[column, :column]
             np.fill_diagonal(products, diagonal + penalty)

@@ -136,7 +136,7 @@ def fit_ridge_classifier(
     Returns:
         The leave-one-out mean per-class accuracy for each penalty. It flatters layers that
         were trained on these labels. With over 10,000 of both images and inputs, it is
-        measured on about 10,000 of the images.
+        measured on a sample of at most about 10,000 images.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)

@@ -57,6 +57,16 @@ def test_patch_whitening_keeps_the_strongest_components():
     assert np.abs(array(layer.kernel)[0, 0, 0]).max() < 1e-3
 
 
+def test_idle_channels_do_not_change_the_whitening_of_a_few_samples():
+    x, unseen = normal(5, 1, 1, 8), normal(3, 1, 1, 8, seed=1)
+    outputs = []
+    for idle in (0, 200):
+        padding = [(0, 0)] * 3 + [(0, idle)]
+        (layer := layers.PatchWhitening(1, 4, normalize=False, ridge=1.0)).adapt(np.pad(x, padding))
+        outputs.append(np.abs(array(layer(np.pad(unseen, padding)))))
+    assert_allclose(*outputs, atol=1e-4)
+
+
 def test_standardised_whitening_ignores_each_channels_units():
     outputs = []
     for x in (IMAGES, IMAGES * np.float32([1, 3, 9])):

@@ -9,7 +9,7 @@ from PIL import Image
 from support import array, call, normal, tensorflow_only
 
 from keras_contrast._ops.resizing import resize
-from keras_contrast.models import NoveltyDetector
+from keras_contrast.models import NoveltyDetector, _map_scorer
 
 
 def fabric(count, side=32, channels=1, seed=0):
@@ -191,3 +191,11 @@ def test_a_mirror_image_scores_alike_only_if_it_counts_as_good(mirror):
     model, x = NoveltyDetector(32, mirror=mirror, seed=0), np.abs(normal(2, 32, 32, 1))
     maps = [np.flip(array(call(model, np.flip(x, a).copy())["map"]), a) for a in ((), 1, 2)]
     assert [np.allclose(maps[0], other, atol=1e-4) for other in maps[1:]] == [mirror, mirror]
+
+
+def test_a_cell_keeps_five_eighths_of_its_logit_and_shares_the_rest():
+    speck = np.zeros((1, 4, 5, 1), "float32")
+    speck[0, 1, 2] = 32
+    shares = [[0, 1, 2, 1, 0], [0, 2, 20, 2, 0], [0, 1, 2, 1, 0], [0, 0, 0, 0, 0]]
+    blended = _map_scorer._with_neighbours(ops.convert_to_tensor(speck + 3))
+    assert_allclose(array(blended)[0, ..., 0] - 3, shares)

@@ -12,7 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import BACKEND, normal, tensorflow_only
 
 from keras_contrast._backend import compiled
-from keras_contrast.solvers import ConvergenceWarning, SparseCodeResult, _iterations, sparse_code
+from keras_contrast.solvers import (
+    ConvergenceWarning,
+    SparseCodeResult,
+    _iterations,
+    _sparse_code,
+    sparse_code,
+)
 
 pytestmark = pytest.mark.on("tensorflow")
 every_method = pytest.mark.parametrize("method", ["active_set", "admm", "fista", "ista"])
@@ -225,3 +231,18 @@ def test_a_cut_gradient_is_announced():
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=message):
         sparse_code(**{"x": X, "dictionary": ATOMS, "l1": 1.0, **change})
+
+
+@tensorflow_only
+def test_tf32_is_off_during_a_solve_and_on_again_after_an_error(monkeypatch):
+    import tensorflow as tf
+
+    enabled = tf.config.experimental.tensor_float_32_execution_enabled
+
+    def solve(*_):
+        raise RuntimeError(f"TF32: {enabled()}")
+
+    monkeypatch.setattr(_sparse_code, "_solve", solve)
+    with pytest.raises(RuntimeError, match="TF32: False"):
+        sparse_code(X, ATOMS, 1.0)
+    assert enabled()

@@ -188,6 +188,15 @@ def test_the_large_network_ignores_mirroring_if_asked_to(mirror, monkeypatch, tm
     assert change < 1e-3 if mirror else change > 0.5
 
 
+@pytest.mark.eager
+def test_an_invariant_projection_spares_a_handful_of_images():
+    x = data.sample_textures(12, per_class=4)[0]
+    below = keras.Sequential([layers.LinearEncoder(8, 3), keras.layers.Flatten()])
+    model = keras.Sequential([below, layers.InvariantProjection()])
+    pretrain(model, x, method="kmeans", patches=500, verbose=0)
+    assert 0.5 < array(model(x)).var(0).sum() / array(below(x)).var(0).sum() < 0.99
+
+
 def test_kmeans_filters_find_planted_patterns():
     random = np.random.default_rng(0)
     patterns = np.eye(9)[[0, 4, 8]] - 1 / 9
