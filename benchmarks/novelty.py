@@ -94,14 +94,20 @@ def baseline(name: str, train: Split, validation: Split, test: Split) -> records
 
 
 def detector(
-    good: list[np.ndarray], splits: dict[str, Split], steps: int, seed: int, path: Path, **options
+    good: list[np.ndarray],
+    splits: dict[str, Split],
+    steps: int,
+    seed: int,
+    path: Path,
+    rate: float = 8e-3,
+    **options,
 ) -> records.Record:
     keras.utils.set_random_seed(seed)
     batches = math.ceil(len(good) / BATCH)
     epochs = math.ceil(steps / batches)
     steps = epochs * batches
     rates = keras.optimizers.schedules.CosineDecay(
-        0.0, steps - steps // 20, warmup_target=8e-3, warmup_steps=steps // 20
+        0.0, steps - steps // 20, warmup_target=rate, warmup_steps=steps // 20
     )
     model = kc.models.NoveltyDetector(SIZE, seed=seed, **options)
     model.compile(keras.optimizers.AdamW(rates, weight_decay=0.05, beta_2=0.99))

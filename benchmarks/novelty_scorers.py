@@ -13,7 +13,7 @@ import records
 
 import keras_contrast as kc
 
-STEPS, WIDTH = 800, 24
+STEPS, WIDTH, RATE = 800, 24, 3e-3
 FRONTS = ("plain", "contrast", "encoder", "pretrained", "nonlinearity", "energy")
 
 
@@ -45,7 +45,7 @@ def measure(name: str, good: list, validation: novelty.Split, path: Path) -> rec
     for width, stride in ((32, 2), (32, 1), (32, 1)):
         x = keras.layers.Conv2D(width, 3, stride, "same", activation="relu")(x)
     scorer = keras.Model(images, keras.layers.Conv2D(1, 1)(x))
-    return novelty.detector(good, {"validation": validation}, STEPS, 0, path, scorer=scorer)
+    return novelty.detector(good, {"validation": validation}, STEPS, 0, path, RATE, scorer=scorer)
 
 
 if __name__ == "__main__":
@@ -58,5 +58,5 @@ if __name__ == "__main__":
         run = functools.partial(measure, name, train.good, validation, path)
         if name == "default":
             splits = {"validation": validation}
-            run = functools.partial(novelty.detector, train.good, splits, STEPS, 0, path)
+            run = functools.partial(novelty.detector, train.good, splits, STEPS, 0, path, RATE)
         records.recorded(args.results / "novelty" / f"scorer-{name}", {"steps": STEPS}, run)
