@@ -75,7 +75,8 @@ def full_precision() -> Iterator[None]:
             stack.callback(enable, tf.config.experimental.tensor_float_32_execution_enabled())
             enable(False)
         elif not on_cpu():
-            for options in (torch.backends.cudnn.conv, torch.backends.cuda.matmul):
+            backends: Any = torch.backends
+            for options in (backends.cudnn.conv, backends.cuda.matmul):
                 stack.callback(setattr, options, "fp32_precision", options.fp32_precision)
                 options.fp32_precision = "ieee"
         yield
