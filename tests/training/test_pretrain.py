@@ -182,10 +182,14 @@ def test_the_large_network_ignores_mirroring_if_asked_to(mirror, monkeypatch, tm
     network.save(tmp_path / "large.keras")
     vectors = array(keras.saving.load_model(tmp_path / "large.keras")(x))
     assert vectors.shape == (len(x), 3 * 32 + 2500)
-    assert len(x) / 2 < np.count_nonzero(vectors[:, -2500:].any(0)) <= len(x)
-    vectors = vectors[:, :-2500]
-    change = np.abs(array(network(x[:, :, ::-1].copy()))[:, :-2500] - vectors).max() / vectors.std()
-    assert change < 1e-3 if mirror else change > 0.5
+    mirrored, used = array(network(x[:, :, ::-1].copy())), vectors[:, -2500:].any(0).sum()
+    if mirror:
+        np.testing.assert_allclose(mirrored, vectors, atol=1e-4)
+    else:
+        assert np.abs(mirrored - vectors)[:, :-2500].max() > 0.5 * vectors[:, :-2500].std()
+    assert len(x) / 2 < used <= len(x)
+    (stored,) = (w for w in network.get_layer("exemplars").weights if w.name == "stored")
+    assert array(stored).any(0).sum() == len(x)
 
 
 @pytest.mark.eager

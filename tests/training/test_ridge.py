@@ -123,13 +123,13 @@ def test_weighted_regression_matches_scikit_learn(width, double_side, monkeypatc
     x, y = 3 + random.normal(size=(12, width)), random.normal(size=(12, 2))
     weights = np.array([0.5, 1.5] * 5 + [1, 0])
     regression = _regression.Regression(x.astype("float32"), y, weights)
-    _, solution = regression.solve([5.0, 0.3], np.arange(1, 12))
+    _, solution = regression.solve([5.0, 0.3], np.arange(12)[::-1])
     penalty = 0.3 * np.average(np.square(x - regression.mean).sum(1), weights=weights)
     assert_allclose(solution.kernel.T, Ridge(penalty).fit(x, y, weights).coef_, atol=1e-5)
-    for row in range(1, 11):
+    for row in range(11):
         others = Ridge(penalty).fit(x, y, weights * (np.arange(12) != row))
         expected = others.predict(x[[row]])[0] - np.average(y, 0, weights)
-        assert_allclose(solution.left_out[row - 1], expected, atol=1e-5)
+        assert_allclose(solution.left_out[11 - row], expected, atol=1e-5)
 
 
 def test_a_large_problem_is_scored_on_a_sample_that_holds_its_rare_class(monkeypatch):
