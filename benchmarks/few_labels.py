@@ -70,7 +70,7 @@ class Rows:
             yield self.x[self.rows[first : first + CHUNK]], self.y[first : first + CHUNK]
 
 
-def cifar10(source: Path, validation: bool, _: int) -> Task:
+def cifar10(source: Path, validation: bool) -> Task:
     x, y, _ = kc.data.load_labelled(source)
     if validation:
         return Task(x, y, np.arange(2000), np.arange(47_000, 50_000))
@@ -79,9 +79,9 @@ def cifar10(source: Path, validation: bool, _: int) -> Task:
     return Task(x, y, np.arange(50_000), np.arange(50_000, 60_000))
 
 
-def caltech101(source: Path, validation: bool, side: int) -> Task:
+def caltech101(source: Path, validation: bool) -> Task:
     """The mean per-class accuracy needs no more than 50 test images of a class."""
-    x, y, _ = kc.data.load_labelled(source, size=side, resize="stretch", grey=True)
+    x, y, _ = kc.data.load_labelled(source, size=SIDE, resize="stretch", grey=True)
     order = np.random.default_rng(0).permutation(len(y))
     classes = [order[y[order] == label] for label in np.unique(y)]
     # Settings are chosen on the images of the larger classes that are never scored.
@@ -89,9 +89,9 @@ def caltech101(source: Path, validation: bool, side: int) -> Task:
     return Task(x, y, np.concatenate([rows[:60] for rows in parts]), None)
 
 
-def tiles(source: Path, validation: bool, side: int) -> Task:
+def tiles(source: Path, validation: bool) -> Task:
     """Labels come from the validation tiles, which are the first to have defects."""
-    options = {"size": side, "resize": "stretch", "grey": True, "pattern": "*.jpg"}
+    options = {"size": SIDE, "resize": "stretch", "grey": True, "pattern": "*.jpg"}
     names = sorted(path.name for path in (source / "test").iterdir())
     parts = [
         kc.data.load_labelled(source, split=split, class_names=names, **options)
@@ -108,8 +108,7 @@ def unlabelled(task: Task) -> np.ndarray:
 
 def learned_features(name: str, task: Task, rows: np.ndarray, record: dict, work: Path) -> OnDisk:
     size, method = name.split("-")
-    _, side, _, channels = task.x.shape
-    network = kc.models.feature_network(size, channels=channels, resolution=max(side, SIDE), seed=0)
+    network = kc.models.feature_network(size, channels=task.x.shape[3], seed=0)
     x, start = unlabelled(task), time.process_time()
     record["logs"] = kc.training.pretrain(network, x, method=method, verbose=2)
     record["pretraining_cpu_seconds"] = round(time.process_time() - start)
@@ -220,7 +219,6 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("contestants", nargs="+")
     parser.add_argument("--labels", type=int, nargs="+", help="labels a class")
-    parser.add_argument("--side", type=int, default=SIDE, help="of Caltech's images and the tiles")
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--steps", type=int, default=4000, help="the CNN's steps")
     parser.add_argument("--batch", type=int, default=100, help="the CNN's images in a step")
@@ -228,11 +226,10 @@ def main() -> None:
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--suffix", default="", help="of the records, to add other --labels")
     args = parser.parse_args()
-    task = globals()[args.task](args.data, args.validation, args.side)
+    task = globals()[args.task](args.data, args.validation)
     args.labels = args.labels or LABELS[args.task]
     for name in args.contestants:
         settings = {"labels": args.labels, "draws": args.draws, "contestant": name}
-        settings |= {} if args.side == SIDE else {"side": args.side}
         if name == "cnn":
             settings |= {"steps": args.steps, "batch": args.batch, "width": args.width}
         run = functools.partial(measure, name, task, args)

@@ -35,7 +35,7 @@ class Regression:
         if not np.isfinite(self.mean).all():
             raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
 
-    def _block(self, rows: slice | Array, columns: slice = slice(None)) -> Array:
+    def _block(self, rows: slice, columns: slice = slice(None)) -> Array:
         block = self._features[rows, columns] - self.mean[columns].astype("float32")
         return block * self._roots[rows].astype("float32")
 
