@@ -5,7 +5,7 @@ The folder holds `{train,validation,test}/<kind>/*.jpg`, with a `.png` mask besi
 
 import functools
 import math
-import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -113,9 +113,8 @@ def detector(
     model.compile(keras.optimizers.AdamW(rates, weight_decay=0.05, beta_2=0.99))
     # Whole batches, since a smaller last one would be compiled separately.
     good = [good[i % len(good)] for i in range(batches * BATCH)]
-    start = time.process_time()
     history = model.fit(good, batch_size=BATCH, epochs=epochs, verbose=0).history
-    result = {"fit_cpu_seconds": time.process_time() - start, "loss": np.round(history["loss"], 3)}
+    result = {"loss": np.round(history["loss"], 3)}
     model.calibrate(splits["validation"].good, RATE)
     path.parent.mkdir(parents=True, exist_ok=True)
     model.save(path)
@@ -129,13 +128,13 @@ def detector(
     }
 
 
-def speed(path: Path) -> records.Record:
-    model = keras.saving.load_model(path)
+def speed() -> records.Record:
+    model = kc.models.NoveltyDetector(SIZE, seed=0)
     images = np.random.default_rng(0).random((256, 256, 256, 1), "float32")
+    model.calibrate(images)
     model.predict(images, verbose=0)
-    start = time.process_time()
-    model.predict(images, verbose=0)
-    return {"images_per_cpu_second": len(images) / (time.process_time() - start)}
+    turns = timeit.repeat(lambda: model.predict(images, verbose=0), number=1, repeat=5)
+    return {"images_per_second": len(images) / np.median(turns)}
 
 
 def main() -> None:
@@ -156,7 +155,7 @@ def main() -> None:
     ]:
         run = functools.partial(detector, good, splits, steps, seed, work / f"{name}.keras")
         runs[name] = {"size": SIZE, "images": len(good), "steps": steps, "seed": seed}, run
-    runs["speed"] = {"side": 256}, functools.partial(speed, work / "seed-0.keras")
+    runs["speed"] = {"side": 256}, speed
     for name in args.only or runs:
         print(name, records.recorded(args.results / "novelty" / name, *runs[name]))
 
