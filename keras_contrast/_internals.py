@@ -58,7 +58,7 @@ class ChoosesXla(keras.Model):
 
 
 class TfArrays(ArrayDataAdapter):
-    """Arrays for `fit` on TensorFlow, shuffled anew in each epoch and without the autotuner."""
+    """Arrays on TensorFlow, without the autotuner. A shuffle differs in each epoch."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         import tensorflow as tf
@@ -85,7 +85,7 @@ def split_off_validation(data: tuple[Any, ...], share: float) -> tuple[Any, Any]
 
 
 def tf_without_autotuning(dataset: Any) -> Any:
-    """At the end of an epoch, TensorFlow can wait up to a minute for its autotuner to wake."""
+    """At the end of a pass, TensorFlow can wait up to a minute for its autotuner to wake."""
     import tensorflow as tf
 
     options = tf.data.Options()

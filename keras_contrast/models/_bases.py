@@ -19,7 +19,16 @@ def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Confi
 
 
 def _with_tf_arrays(arguments: Config) -> Config:
-    """The arguments of `fit`, with arrays in the form that TensorFlow reads best."""
+    """The arguments of `evaluate` or `predict`, with arrays as TensorFlow reads them best."""
+    data = tuple(map(arguments.get, ("x", "y", "sample_weight")))
+    if _backend.NAME != "tensorflow" or not _internals.are_arrays(data):
+        return arguments
+    x = _internals.TfArrays(*data, arguments.get("batch_size"), arguments.get("steps"))
+    return {**arguments, "x": x}
+
+
+def _with_tf_training_arrays(arguments: Config) -> Config:
+    """The same for `fit`."""
     data = tuple(map(arguments.get, ("x", "y", "sample_weight")))
     validation, batch_size = arguments.get("validation_data"), arguments.get("batch_size")
     if _backend.NAME != "tensorflow" or not _internals.are_arrays(data):
@@ -101,17 +110,18 @@ class CompiledModel(_internals.ChoosesXla):
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         arguments = self._fit_arguments(named_arguments(super().fit, args, kwargs))
-        return super().fit(**_with_tf_arrays(arguments))
+        return super().fit(**_with_tf_training_arrays(arguments))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         arguments = named_arguments(super().evaluate, args, kwargs)
         # `fit` passes its validation data through here after each epoch, already checked.
         if not arguments.get("_use_cached_eval_dataset"):
-            arguments = self._with_checked_data(arguments)
+            arguments = _with_tf_arrays(self._with_checked_data(arguments))
         return super().evaluate(**arguments)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(_batches.in_tuples(x), *args, **kwargs)
+        arguments = named_arguments(super().predict, (_batches.in_tuples(x), *args), kwargs)
+        return super().predict(**_with_tf_arrays(arguments))
 
     def export(self, *args: Any, **kwargs: Any) -> None:
         # Keras would fix the sides at those of the first images that the model saw.

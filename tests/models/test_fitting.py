@@ -67,8 +67,12 @@ def test_arrays_are_batched_without_the_autotuner(monkeypatch):
     model, y = MODELS["recognizer"]()
     model.compile("sgd", run_eagerly=True)
     model.fit(X, y, batch_size=6, shuffle=False, verbose=0)
-    (batches,) = untuned
-    assert [labels.numpy().tolist() for _, labels in batches] == [[0, 1] * n for n in (3, 3, 2)]
+    model.evaluate(X, y, 6, verbose=0)
+    assert len(model.predict(X, 6, 0, 2)) == 12
+    *labelled, _ = untuned
+    assert len(labelled) == 2
+    for batches in labelled:
+        assert [labels.numpy().tolist() for _, labels in batches] == [[0, 1] * n for n in (3, 3, 2)]
 
 
 @pytest.mark.parametrize("options", [{}, {"validation_split": 0.25}])
