@@ -22,7 +22,7 @@ from skimage.feature import hog
 import keras_contrast as kc
 
 LABELS = {"cifar10": (10, 50, 100, 400), "caltech101": (5, 15, 30), "tiles": (10,)}
-SIDE, CHUNK = 64, 1024
+SIDE, LARGE_SIDE, CHUNK, BATCH = 64, 128, 1024, 16
 
 
 class Task(NamedTuple):
@@ -70,7 +70,7 @@ class Rows:
             yield self.x[self.rows[first : first + CHUNK]], self.y[first : first + CHUNK]
 
 
-def cifar10(source: Path, validation: bool) -> Task:
+def cifar10(source: Path, validation: bool, _: int) -> Task:
     x, y, _ = kc.data.load_labelled(source)
     if validation:
         return Task(x, y, np.arange(2000), np.arange(47_000, 50_000))
@@ -79,9 +79,9 @@ def cifar10(source: Path, validation: bool) -> Task:
     return Task(x, y, np.arange(50_000), np.arange(50_000, 60_000))
 
 
-def caltech101(source: Path, validation: bool) -> Task:
+def caltech101(source: Path, validation: bool, side: int) -> Task:
     """The mean per-class accuracy needs no more than 50 test images of a class."""
-    x, y, _ = kc.data.load_labelled(source, size=SIDE, resize="stretch", grey=True)
+    x, y, _ = kc.data.load_labelled(source, size=side, resize="stretch", grey=True)
     order = np.random.default_rng(0).permutation(len(y))
     classes = [order[y[order] == label] for label in np.unique(y)]
     # Settings are chosen on the images of the larger classes that are never scored.
@@ -89,9 +89,9 @@ def caltech101(source: Path, validation: bool) -> Task:
     return Task(x, y, np.concatenate([rows[:60] for rows in parts]), None)
 
 
-def tiles(source: Path, validation: bool) -> Task:
+def tiles(source: Path, validation: bool, side: int) -> Task:
     """Labels come from the validation tiles, which are the first to have defects."""
-    options = {"size": SIDE, "resize": "stretch", "grey": True, "pattern": "*.jpg"}
+    options = {"size": side, "resize": "stretch", "grey": True, "pattern": "*.jpg"}
     names = sorted(path.name for path in (source / "test").iterdir())
     parts = [
         kc.data.load_labelled(source, split=split, class_names=names, **options)
@@ -119,7 +119,8 @@ def learned_features(name: str, task: Task, rows: np.ndarray, record: dict, work
     start = time.process_time()
     for first in range(0, len(rows), CHUNK):
         part = slice(first, first + CHUNK)
-        features[part] = network.predict(task.x[rows[part]], verbose=0)
+        batches = np.split(task.x[rows[part]], range(BATCH, len(rows[part]), BATCH))
+        features[part] = np.concatenate([network.predict_on_batch(x) for x in batches])
     record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
     return features
 
@@ -226,9 +227,10 @@ def main() -> None:
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--suffix", default="", help="of the records, to add other --labels")
     args = parser.parse_args()
-    task = globals()[args.task](args.data, args.validation)
+    load = functools.cache(globals()[args.task])
     args.labels = args.labels or LABELS[args.task]
     for name in args.contestants:
+        task = load(args.data, args.validation, LARGE_SIDE if name.startswith("large") else SIDE)
         settings = {"labels": args.labels, "draws": args.draws, "contestant": name}
         if name == "cnn":
             settings |= {"steps": args.steps, "batch": args.batch, "width": args.width}

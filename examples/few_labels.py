@@ -25,7 +25,8 @@ def load(args: argparse.Namespace) -> tuple[np.ndarray, np.ndarray, list[str]]:
     if args.data is None:
         return kc.data.sample_textures(args.resolution or 32, per_class=100)
     first = kc.data.load_images(args.data, **loading(args) | {"limit": 20})
-    side = args.resolution or int(np.clip(np.median([image.shape[:2] for image in first]), 16, 64))
+    typical = np.median([image.shape[:2] for image in first])
+    side = args.resolution or int(np.clip(typical, 16, 128 if args.size == "large" else 64))
     return kc.data.load_labelled(args.data, size=side, resize="stretch", **loading(args))
 
 
@@ -123,7 +124,9 @@ if __name__ == "__main__":
         "--method", choices=["psd", "contrastive", "kmeans", "random"], default="psd"
     )
     parser.add_argument("--patches", type=int, help="to learn each stage's filters from")
-    parser.add_argument("--resolution", type=int, help="in pixels (default: the images', up to 64)")
+    parser.add_argument(
+        "--resolution", type=int, help="in pixels (default: the images', up to 64, or 128 if large)"
+    )
     parser.add_argument("--output", type=Path, default=Path("outputs/few_labels"))
     parser.add_argument("--resume", action="store_true", help="go on from results in --output")
     try:

@@ -17,7 +17,8 @@ class TwoSidedRectifier(ImageLayer):
 
     Args:
         threshold: At least 0.
-        square: Whether to square the output. Pooling and a root then give the energy of each sign.
+        power: 1, 2 or 4, to which the output is raised. Pooling and the same root then give the
+            energy of each sign with 2, and something nearer its maximum with 4.
         data_format: Where a batch of images has its channels. Other inputs have them last.
 
     Examples:
@@ -29,13 +30,15 @@ class TwoSidedRectifier(ImageLayer):
         self,
         threshold: float = 0.0,
         *,
-        square: bool = False,
+        power: int = 1,
         data_format: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(data_format=data_format, **kwargs)
         self.threshold = _checks.number("threshold", threshold)
-        self.square = bool(square)
+        self.power = _checks.integer("power", power)
+        if self.power not in (1, 2, 4):
+            raise _checks.invalid("power", power, "1, 2 or 4")
         self.input_spec = keras.InputSpec(min_ndim=2)
         self.supports_masking = True
 
@@ -45,7 +48,8 @@ class TwoSidedRectifier(ImageLayer):
     def call(self, inputs: Tensor) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
         sides = [ops.relu(x - self.threshold), ops.relu(-x - self.threshold)]
-        sides = [ops.square(side) for side in sides] if self.square else sides
+        for _ in range(self.power // 2):
+            sides = [ops.square(side) for side in sides]
         return ops.concatenate(sides, self._axis(x.shape))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -57,4 +61,4 @@ class TwoSidedRectifier(ImageLayer):
         )
 
     def get_config(self) -> Config:
-        return {**super().get_config(), "threshold": self.threshold, "square": self.square}
+        return {**super().get_config(), "threshold": self.threshold, "power": self.power}

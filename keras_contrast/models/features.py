@@ -1,6 +1,6 @@
 """A network whose every weight can be learned without labels."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 from keras.layers import Layer
@@ -12,34 +12,36 @@ from keras_contrast._types import Tensor
 _KERNEL_MULTIPLIER = 0.1
 _SMALLEST_SIDE = 16
 _NUISANCES, _EXEMPLARS = 1024, 2500
-# The length of the exemplars' similarities, beside a length of one for each stage's summary.
-_SIMILARITY_WEIGHT = 0.85
+# The length of the exemplars' similarities, beside a length of one for a later stage's summary.
+_SIMILARITY_WEIGHT = 0.78
+_RESOLUTIONS = {"small": 64, "large": 128}
 
 
 class _Stage(NamedTuple):
     """What a stage of the large network has, and the summary that it adds to the output."""
 
-    inputs: int
-    patch: int
-    components: int | None
     filters: int
+    power: int
     cells: int
     summary_cells: int
     summary_size: int
+    summary_length: float = 1.0
 
 
 _LARGE = (
-    _Stage(0, 4, None, 256, 12, 4, 3584),
-    _Stage(64, 3, 384, 1024, 6, 4, 11_264),
-    _Stage(128, 3, 768, 2048, 2, 2, 7168),
+    _Stage(256, 2, 14, 4, 3584, summary_length=0.7),
+    _Stage(1024, 4, 7, 4, 11_264),
+    _Stage(2048, 4, 2, 2, 7168),
 )
+# What the later stages keep of the channels below them, and then of each 3×3 patch of those.
+_LARGE_COMPONENTS = {2: (64, 384), 3: (128, 768)}
 
 
 def feature_network(
     size: str = "small",
     *,
     channels: int = 3,
-    resolution: int = 64,
+    resolution: int | None = None,
     mirror: bool = True,
     seed: int | None = None,
 ) -> keras.Model:
@@ -53,8 +55,9 @@ def feature_network(
             three, of 256, 1,024 and 2,048, also compares each image with 2,500 unlabelled
             ones, and gives 24,516.
         channels: The images' channels.
-        resolution: Longer sides are shrunk to this many pixels; at least 16. The first filters
-            are 6 or 4 pixels wide, and the time grows with the area.
+        resolution: Longer sides are shrunk to this many pixels; at least 16, and by default 64
+            for `"small"` and 128 for `"large"`. The first filters are 6 or 4 pixels wide, and the
+            time grows with the area.
         mirror: Whether an image's mirror image has its class. The network then damps what
             mirroring, cropping and slight changes of colour do. `"large"` also averages over both
             images.
@@ -68,6 +71,7 @@ def feature_network(
     describe = sizes[_checks.choice("size", size, sizes)]
     shape = (None, None, _checks.integer("channels", channels))
     images = keras.Input(shape[::-1] if _channels_first() else shape, name="images")
+    resolution = _RESOLUTIONS[size] if resolution is None else resolution
     resizing = layers.BoundedResizing(
         _checks.integer("resolution", resolution, _SMALLEST_SIDE), _SMALLEST_SIDE
     )
@@ -92,8 +96,8 @@ def _small(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
     high = _through([_decorrelation(64, 1.0, "decorrelation"), *stage(2, 3, 1.0, 512, 0.5, 3)], low)
     # The second stage has nine cells, and the first sixteen.
     return [
-        _through([layers.GaussianPool(4, 0.4), *_summary(1, 256, 1.0)], low),
-        _through([*_summary(2, 512, 1.0), keras.layers.Rescaling(4 / 3)], high),
+        _through([layers.GaussianPool(4, 0.4), *_summary(1, 256)], low),
+        _through([*_summary(2, 512), keras.layers.Rescaling(4 / 3)], high),
     ]
 
 
@@ -105,13 +109,14 @@ def _large(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
     for number, stage in enumerate(_LARGE, 1):
         name = f"whitening_{number}"
         if number == 1:
-            steps = [layers.PatchWhitening(stage.patch, floor=0.05, name=name)]
+            steps = [layers.PatchWhitening(4, floor=0.05, name=name)]
         else:
+            channels, components = _LARGE_COMPONENTS[number]
             steps = [
-                _decorrelation(stage.inputs, 30.0, f"decorrelation_{number}"),
-                layers.PatchWhitening(stage.patch, stage.components, ridge=10.0, name=name),
+                _decorrelation(channels, 30.0, f"decorrelation_{number}"),
+                layers.PatchWhitening(3, components, ridge=2.0, name=name),
             ]
-        steps += _coding(number, stage.filters, stage.cells, seed, square=True)
+        steps += _coding(number, stage.filters, stage.cells, seed, power=stage.power)
         views = [_through(steps, view) for view in views]
         summaries.append(_large_summary(number, stage, views))
     return summaries
@@ -125,13 +130,13 @@ def _large_summary(number: int, stage: _Stage, views: list[Tensor]) -> Tensor:
         columns = (rows + 1) // 2
         steps = [keras.layers.Average(), *steps]
         steps.append(keras.layers.Cropping2D(((0, 0), (0, rows - columns))))
-    steps += _summary(number, stage.summary_size // (rows * columns), 2.0)
-    steps.append(keras.layers.Rescaling((rows * columns) ** -0.5))
+    steps += _summary(number, stage.summary_size // (rows * columns))
+    steps.append(keras.layers.Rescaling(stage.summary_length * (rows * columns) ** -0.5))
     return _through(steps, views if len(views) > 1 else views[0])
 
 
 def _coding(
-    number: int, filters: int, cells: int, seed: int | None, **rectifier: Any
+    number: int, filters: int, cells: int, seed: int | None, threshold: float = 0.0, power: int = 1
 ) -> list[Layer]:
     """From whitened patches to a grid of pooled responses."""
     encoder = layers.LinearEncoder(
@@ -141,8 +146,13 @@ def _coding(
         seed=None if seed is None else 2 * seed + number,
         name=f"encoder_{number}",
     )
-    pooling = layers.GaussianPool(cells)
-    return [encoder, layers.TwoSidedRectifier(**rectifier), pooling, layers.PowerNorm()]
+    dtype = _wide_dtype() if power > 1 else None
+    return [
+        encoder,
+        layers.TwoSidedRectifier(threshold, power=power, dtype=dtype),
+        layers.GaussianPool(cells, dtype=dtype),
+        layers.PowerNorm(1 / max(power, 2), dtype=dtype),
+    ]
 
 
 def _decorrelation(components: int, ridge: float, name: str) -> Layer:
@@ -151,14 +161,17 @@ def _decorrelation(components: int, ridge: float, name: str) -> Layer:
     )
 
 
-def _summary(number: int, components: int, ridge: float) -> list[Layer]:
-    # In float16 the sum of squares can overflow, which would make the summary zero.
-    dtype = keras.config.dtype_policy().variable_dtype
+def _summary(number: int, components: int) -> list[Layer]:
     return [
-        _decorrelation(components, ridge, f"summary_{number}"),
-        keras.layers.UnitNormalization(1 if _channels_first() else 3, dtype=dtype),
+        _decorrelation(components, 1.0, f"summary_{number}"),
+        keras.layers.UnitNormalization(1 if _channels_first() else 3, dtype=_wide_dtype()),
         keras.layers.Flatten(),
     ]
+
+
+def _wide_dtype() -> str:
+    """For powers and sums of squares, which overflow in float16."""
+    return str(keras.config.dtype_policy().variable_dtype)
 
 
 def _channels_first() -> bool:

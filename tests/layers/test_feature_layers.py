@@ -87,7 +87,8 @@ def test_rectifier_and_power():
     x = normal(3, 7)
     both = lambda x: np.maximum(np.concatenate([x, -x], 1) - 0.4, 0)  # noqa: E731
     assert_matches(layers.TwoSidedRectifier(0.4), x, both)
-    assert_matches(layers.TwoSidedRectifier(0.4, square=True), x, lambda x: both(x) ** 2)
+    assert_matches(layers.TwoSidedRectifier(0.4, power=2), x, lambda x: both(x) ** 2)
+    assert_matches(layers.TwoSidedRectifier(0.4, power=4), x / 2, lambda x: both(x) ** 4)
     for power in (0.5, 0.3):
         root = lambda x, p=power: np.sign(x) * ((np.abs(x) + 0.01) ** p - 0.01**p)  # noqa: E731
         assert_matches(layers.PowerNorm(power, epsilon=0.01), x * (x < 1), root)

@@ -171,11 +171,32 @@ def test_the_feature_network_classifies_unseen_textures_from_three_labels_each()
         assert np.isfinite(array(model(normal(1, *shape, 1)))).all()
 
 
+@pytest.fixture
+def narrow(monkeypatch):
+    stages = [stage._replace(filters=16, summary_size=32) for stage in features._LARGE]
+    monkeypatch.setattr(features, "_LARGE", stages)
+    monkeypatch.setattr(features, "_LARGE_COMPONENTS", {2: (4, 12), 3: (4, 12)})
+
+
+@pytest.mark.eager
+@pytest.mark.filterwarnings("ignore:.*never adapted")
+def test_strong_responses_do_not_overflow_in_float16(narrow):
+    def vectors(policy):
+        keras.config.set_dtype_policy(policy)
+        try:
+            network = models.feature_network("large", channels=1, seed=0)
+        finally:
+            keras.config.set_dtype_policy("float32")
+        encoder = network.get_layer("encoder_3")
+        encoder.set_kernel(1000 * array(encoder.kernel))
+        return array(network(normal(2, 16, 16, 1)))
+
+    np.testing.assert_allclose(vectors("mixed_float16"), vectors("float32"), atol=0.01)
+
+
 @pytest.mark.eager
 @pytest.mark.parametrize("mirror", [True, False])
-def test_the_large_network_ignores_mirroring_if_asked_to(mirror, monkeypatch, tmp_path):
-    narrow = {"inputs": 4, "components": 12, "filters": 16, "summary_size": 32}
-    monkeypatch.setattr(features, "_LARGE", [stage._replace(**narrow) for stage in features._LARGE])
+def test_the_large_network_ignores_mirroring_if_asked_to(mirror, narrow, tmp_path):
     x, _, _ = data.sample_textures(20, per_class=10)
     network = models.feature_network("large", channels=1, mirror=mirror, seed=0)
     pretrain(network, x, method="kmeans", patches=500, verbose=0)
