@@ -281,9 +281,8 @@ def novelty_scorers() -> Rows:
         "energy": "`LocalContrastNorm`, and the codes and residual of `UnrolledLISTA`",
         "default": "The default scorer",
     }.items():
-        for record in load(f"novelty/scorer-{name}"):
-            areas = record["scores"]["validation"]
-            yield [title, *(f"{areas[key]:.2f}" for key in ("images", "pixels"))]
+        areas = scores(f"novelty/scorer-{name}")["validation"]
+        yield [title, *(f"{areas[key]:.2f}" for key in ("images", "pixels"))]
 
 
 def _few_labels(task: str, counts: tuple[int, ...]) -> Rows:
