@@ -60,7 +60,7 @@ class ImageLayer(keras.layers.Layer):
     def _shape_to_last(self, shape: Shape) -> Shape:
         if len(shape) != 4:
             raise ValueError(
-                f"{self.name} expects a batch of images, with 4 axes. "
+                f"{self.name} expects a batch of images, with 4 axes even if they are grey. "
                 f"Received: input_shape={tuple(shape)}"
             )
         return (shape[0], *shape[2:], shape[1]) if self._channels_first else tuple(shape)

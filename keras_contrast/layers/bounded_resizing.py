@@ -1,3 +1,4 @@
+import warnings
 from typing import Any
 
 from keras_contrast import _checks
@@ -32,6 +33,13 @@ class BoundedResizing(ImageLayer):
         self.largest = _checks.integer("largest", largest, self.smallest)
 
     def call(self, inputs: Tensor) -> Tensor:
+        # Keras gives a lone grey image a further axis, and so takes each of its rows for an image.
+        if tuple(inputs.shape[2:]) == (1, 1):
+            warnings.warn(
+                f"{self.name} got images that are one pixel wide. Pass a single image as "
+                "`image[None]`.",
+                stacklevel=2,
+            )
         return self._from_last(resize_within(self._to_last(inputs), self.smallest, self.largest))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

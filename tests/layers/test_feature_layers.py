@@ -1,5 +1,6 @@
 """The layers of `feature_network` and their kin, against float64 formulas."""
 
+import keras
 import numpy as np
 import pytest
 from hypothesis import given
@@ -111,6 +112,12 @@ def test_pooling_of_any_size(height, width):
         x[:, i, j].max((1, 2)) for n in levels for i in bins(height, n) for j in bins(width, n)
     ]
     assert_allclose(array(layers.PyramidMaxPool(levels)(x)), np.concatenate(maxima, 1))
+
+
+def test_a_lone_grey_image_is_not_silently_taken_for_a_batch():
+    images = keras.Input((None, None, 1))
+    with pytest.warns(UserWarning, match=r"image\[None\]"):
+        keras.Model(images, layers.BoundedResizing(4, 2)(images))(normal(6, 6, 1))
 
 
 @pytest.mark.parametrize(("shape", "bounded"), [((30, 7), (9, 7)), ((2, 13), (5, 9))])
