@@ -92,7 +92,7 @@ def pytest_runtest_protocol(item):
             tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not compiled})
             if not compiled:
                 patch.setattr(_backend, "should_add_xla", lambda model: False)
-                patch.setattr(_internals, "tf_traces_plain_step", lambda: False)
+                patch.setattr(_internals, "tf_traces_step", lambda: False)
         return (yield)
 
 

@@ -40,13 +40,15 @@ def under_xla() -> bool:
 def materialize(x: Tensor) -> Tensor:
     """Make XLA store `x` as it is, instead of merging its computation into each use.
 
-    Only within `ops.custom_gradient`, as it has no derivative. Exporters do not know it.
+    Exporters do not know it, so it belongs in hand-written gradients.
     """
     if not (under_xla() and on_cpu()):
         return x
     if NAME == "jax":
         return jax.lax.optimization_barrier(x)
-    return tf.ensure_shape(_internals.tf_optimization_barrier(x), x.shape)
+    # A second derivative passes through the barriers in the first.
+    barrier = tf.custom_gradient(lambda x: (_internals.tf_optimization_barrier(x), tf.identity))
+    return tf.ensure_shape(barrier(x), x.shape)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -99,11 +99,11 @@ def tf_traces_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def tf_traces_plain_step() -> bool:
-    """Whether Keras is tracing a step of `fit`, `evaluate` or `predict`: no XLA, no replicas."""
+def tf_traces_step() -> bool:
+    """Whether Keras is tracing a step of `fit`, `evaluate` or `predict`, without replicas."""
     import tensorflow as tf
 
-    if tf.executing_eagerly() or tf_traces_for_xla() or tf.distribute.has_strategy():
+    if tf.executing_eagerly() or tf.distribute.has_strategy():
         return False
     name = getattr(tf.compat.v1.get_default_graph(), "name", "")
     return bool(name.startswith("one_step_on_data"))

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from keras import ops
 
 from keras_contrast._backend import materialize
@@ -27,15 +26,17 @@ def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
     def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
         upstream = args[0] if upstream is None else upstream
         height, width = y.shape[1:3]
-        kernel_height, kernel_width, channels, units = kernel.shape
+        kernel_height, kernel_width, channels, _ = kernel.shape
         # With channels first, each shifted copy moves whole rows.
         patches = materialize(not_before(ops.transpose(x, (0, 3, 1, 2)), upstream))
         patches = ops.concatenate([patches[..., j : j + width] for j in range(kernel_width)], 1)
-        patches = ops.take(patches, np.add.outer(np.arange(kernel_height), np.arange(height)), 2)
-        patches = ops.reshape(patches, (-1, math.prod(kernel.shape[:3]), height * width))
-        d_kernel = _summed_products(patches, upstream)
-        d_kernel = ops.reshape(d_kernel, (kernel_width, channels, kernel_height, units))
-        d_kernel = ops.transpose(d_kernel, (2, 0, 1, 3))
+        planes = materialize(
+            ops.reshape(patches, (-1, kernel_width * channels, x.shape[1] * width))
+        )
+        shifted = [planes[..., i * width : (i + height) * width] for i in range(kernel_height)]
+        d_kernel = ops.reshape(
+            _summed_products(ops.concatenate(shifted, 1), upstream), kernel.shape
+        )
         return conv_transpose(upstream, kernel), d_kernel
 
     return y, gradient

@@ -1,17 +1,21 @@
-"""Compiles a layer by itself, inside a step that Keras does not compile: TensorFlow's, on a CPU."""
+"""Decides when a layer compiles itself and runs in pieces, in a TensorFlow step on a CPU."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import keras
 from keras import ops
 
 from keras_contrast import _backend, _internals
+from keras_contrast._ops.pieces import Piecewise
 from keras_contrast._types import Shape, Tensor
 
-Function = Callable[..., Sequence[Tensor]]
-# Smaller maps gain little, and each new batch size takes seconds to compile.
-_FEWEST_VALUES = 2**19
+_PIECE_VALUES = 2**19
+# Each piece pays anew for the weights and their gradients.
+_VALUES_PER_WEIGHT = 16
+# In one image's maps. Smaller ones gain too little to pay for seconds of compiling.
+_FEWEST_VALUES, _FEWEST_STAGE_VALUES = 2**19, 2**13
+_INNER_RATIO, _MOST_IMAGES = 4, 32
 
 
 def _is_as_shipped(layer: keras.layers.Layer) -> bool:
@@ -23,59 +27,30 @@ def _is_as_shipped(layer: keras.layers.Layer) -> bool:
     )
 
 
-def _pays(layer: keras.layers.Layer, maps: Shape) -> bool:
+def _may_compile(layer: keras.layers.Layer, maps: Shape) -> bool:
     return (
         _backend.NAME == "tensorflow"
         and _backend.on_cpu()
         and None not in maps[1:]
-        and math.prod(maps[1:]) >= _FEWEST_VALUES
         and all(map(_is_as_shipped, _internals.parts(layer)))
         # Exporters trace other functions, and must not meet a compiled one.
-        and _internals.tf_traces_plain_step()
+        and _internals.tf_traces_step()
     )
 
 
-def _pullback(function: Function, wanted: Sequence[bool]) -> Function:
-    """From the arguments of `function` and its outputs' gradients, to the `wanted` gradients."""
-    import tensorflow as tf
-
-    def pullback(*tensors: Tensor) -> Sequence[Tensor]:
-        arguments, upstream = tensors[: len(wanted)], tensors[len(wanted) :]
-        sources = [argument for argument, wants in zip(arguments, wanted, strict=True) if wants]
-        if not sources:
-            return []
-        with tf.GradientTape() as tape:
-            tape.watch(sources)
-            outputs = function(*arguments)
-        return list(tape.gradient(outputs, sources, list(upstream), unconnected_gradients="zero"))
-
-    return pullback
+def _images_per_piece(layer: keras.layers.Layer, maps: Shape) -> int:
+    """A power of two, which divides the usual batch sizes."""
+    values = max(_PIECE_VALUES, _VALUES_PER_WEIGHT * layer.count_params())
+    return 1 << max(0, math.ceil(math.log2(values / math.prod(maps[1:]))))
 
 
-def _recomputed(function: Function, arguments: Sequence[Tensor], orders: int) -> Sequence[Tensor]:
-    """`function(*arguments)`, compiled, as are its first `orders` derivatives.
-
-    A derivative runs `function` again. TensorFlow's own would store every intermediate map, which
-    is slower than no compiling at all.
-    """
-    import tensorflow as tf
-
-    wanted = list(map(_backend.carries_gradient, arguments))
-    wanted = wanted if any(wanted) else [True] * len(arguments)
-    others = [not wants for wants in wanted]
-
-    def run(*tensors: Tensor) -> tuple[Sequence[Tensor], Function]:
-        def gradient(*upstream: Tensor) -> Sequence[Tensor]:
-            given = [*tensors, *map(tf.convert_to_tensor, upstream)]
-            back = _pullback(function, wanted)
-            slopes = iter(_recomputed(back, given, orders - 1) if orders else back(*given))
-            # No tape watches these, so they are pruned from the graph unless `tf.gradients` asks.
-            spare = iter(_pullback(function, others)(*given))
-            return [next(slopes if wants else spare) for wants in wanted]
-
-        return tf.function(function, jit_compile=True, autograph=False)(*tensors), gradient
-
-    return list(tf.custom_gradient(run)(*arguments))
+def _pays(layer: keras.layers.Layer, shape: Shape, maps: Shape, is_stage: bool) -> bool:
+    values = math.prod(maps[1:])
+    if not _backend.under_xla():
+        return values >= (_FEWEST_STAGE_VALUES if is_stage else _FEWEST_VALUES)
+    # The step is compiled anyway, so the only gain is in large maps that never leave the layer.
+    outer = max(math.prod(each[1:]) for each in (shape, layer.compute_output_shape(shape)))
+    return values >= _INNER_RATIO * outer and _images_per_piece(layer, maps) <= _MOST_IMAGES
 
 
 def fused(
@@ -83,16 +58,23 @@ def fused(
     call: Callable[[Tensor], Tensor],
     x: Tensor,
     maps: Shape | None = None,
+    *,
+    is_stage: bool = False,
 ) -> Tensor:
-    """`call(x)`, which must depend on nothing but `x` and the weights of `layer`.
+    """`call(x)`, which must depend on nothing but each image of `x` and the weights of `layer`.
 
     `maps` is the shape of the largest maps that it works on, if those are not `x`.
     """
-    if not _pays(layer, maps or tuple(x.shape)):
+    shape = tuple(x.shape)
+    maps = maps or shape
+    if not (_may_compile(layer, maps) and _pays(layer, shape, maps, is_stage)):
         return call(x)
 
     def pure(x: Tensor, *values: Tensor) -> list[Tensor]:
         with keras.StatelessScope(list(zip(layer.weights, values, strict=True))):
             return [call(x)]
 
-    return _recomputed(pure, [ops.cast(t, "float32") for t in (x, *layer.weights)], orders=1)[0]
+    arguments = [ops.cast(tensor, "float32") for tensor in (x, *layer.weights)]
+    batched = [True] + [False] * len(layer.weights)
+    piecewise = Piecewise(pure, batched, [True], _images_per_piece(layer, maps))
+    return piecewise.differentiable(arguments, orders=1)[0]

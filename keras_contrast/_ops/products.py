@@ -78,7 +78,8 @@ def _project_maps(x: Tensor, matrix: Tensor) -> Any:
 def project(x: Tensor, matrix: Tensor) -> Tensor:
     """x @ matrix over the last axis."""
     large_maps = len(x.shape) == 4 and (x.shape[1] or 0) * (x.shape[2] or 0) > matrix.shape[1]
-    return _project_maps(x, matrix) if large_maps and under_xla() else _project(x, matrix)
+    is_batch = large_maps and x.shape[0] != 1
+    return _project_maps(x, matrix) if is_batch and under_xla() else _project(x, matrix)
 
 
 def times_transposed(x: Tensor, matrix: Tensor) -> Tensor:

@@ -134,7 +134,7 @@ class Stage(keras.layers.Layer):
         if not repeatable or self.encoder.supports_masking:
             return penalty(features(inputs), training=training)
         maps = self.encoder.compute_output_shape(tuple(inputs.shape))
-        return penalty(fused(self, features, inputs, maps), training=training)
+        return penalty(fused(self, features, inputs, maps, is_stage=True), training=training)
 
     def _features(self, x: Tensor, training: bool | None) -> Tensor:
         steps, absolute = self.steps()[:-1], type(self.rectifier) is AbsRectifier

@@ -1,4 +1,4 @@
-"""A layer that compiles itself inside a plain step must train like one that does not."""
+"""A layer that compiles itself and runs in pieces must train like one that does not."""
 
 import keras
 import numpy as np
@@ -8,22 +8,26 @@ from support import normal, tensorflow_only
 
 from keras_contrast import layers, models
 from keras_contrast._ops import fusion
+from keras_contrast._ops.pieces import Piecewise
 
 pytestmark = [tensorflow_only, pytest.mark.compiled]
-X, Y = normal(4, 12, 12, 2), normal(4, 1, seed=1)
+X, Y = normal(5, 12, 12, 2), normal(5, 1, seed=1)
 
 
 @pytest.fixture
 def compiled_calls(monkeypatch):
     """The orders of derivative left to compile, for each function that is compiled."""
-    calls, recomputed = [], fusion._recomputed
+    calls, recomputed = [], Piecewise.differentiable
 
     def spy(function, arguments, orders):
         calls.append(orders)
         return recomputed(function, arguments, orders)
 
     monkeypatch.setattr(fusion, "_FEWEST_VALUES", 1)
-    monkeypatch.setattr(fusion, "_recomputed", spy)
+    monkeypatch.setattr(fusion, "_FEWEST_STAGE_VALUES", 1)
+    # Five images leave the last piece short.
+    monkeypatch.setattr(fusion, "_images_per_piece", lambda layer, maps: 2)
+    monkeypatch.setattr(Piecewise, "differentiable", spy)
     return calls
 
 
@@ -33,12 +37,13 @@ def network(*steps, kind=keras.Sequential):
     return kind([keras.Input(X.shape[1:]), *steps, *head])
 
 
-def assert_trains_alike(create):
+def assert_trains_alike(create, **options):
     plain, eager = create(), create()
     eager.set_weights(plain.get_weights())
     start, losses = plain.get_weights(), []
     for model in (plain, eager):
-        model.compile(keras.optimizers.SGD(0.1), "mse", run_eagerly=model is eager)
+        own = {"run_eagerly": True} if model is eager else options
+        model.compile(keras.optimizers.SGD(0.1), "mse", **own)
         losses.append(model.train_on_batch(X, Y))
     assert_allclose(*losses, 1e-4)
     for ours, theirs in zip(plain.get_weights(), eager.get_weights(), strict=True):
@@ -53,6 +58,36 @@ def test_layers_and_stages_train_alike(compiled_calls):
 
     assert_trains_alike(create)
     assert sorted(compiled_calls) == [0, 0, 0, 1, 1, 1]
+
+
+def pooling_stage():
+    norm = layers.LocalContrastNorm(3)
+    return models.Stage(
+        layers.LISTAEncoder(12, 3), layers.AvgPool(5), normalization=norm, lambda_l1=0.5
+    )
+
+
+def test_in_a_compiled_step_only_large_inner_maps_run_in_pieces(compiled_calls):
+    assert_trains_alike(
+        lambda: network(pooling_stage(), layers.TanhEncoder(2, 1)), jit_compile=True
+    )
+    assert compiled_calls == [1, 0]
+
+
+@pytest.mark.parametrize(("jit_compile", "piece"), [(False, 1), (False, 2), (True, 2)])
+def test_batches_whose_size_is_unknown_while_tracing(
+    compiled_calls, monkeypatch, jit_compile, piece
+):
+    import tensorflow as tf
+
+    monkeypatch.setattr(fusion, "_images_per_piece", lambda layer, maps: piece)
+    model = network(models.Stage(layers.LinearEncoder(12, 3), layers.AvgPool(5)))
+    model.compile(jit_compile=jit_compile)
+    model.make_predict_function()
+    step = model.predict_function.get_concrete_function([tf.TensorSpec((None, *X.shape[1:]))])
+    for count in (5, 0):
+        assert_allclose(step([tf.constant(X[:count])]), model(X)[:count], atol=1e-5)
+    assert compiled_calls == [1]
 
 
 class Penalised(keras.Sequential):
@@ -78,6 +113,14 @@ def test_a_gradient_penalty_trains_alike(compiled_calls):
     assert compiled_calls
 
 
+def test_a_gradient_penalty_trains_alike_in_a_compiled_step(compiled_calls):
+    def create():
+        return network(models.Stage(layers.TanhEncoder(12, 3), layers.AvgPool(5)), kind=Penalised)
+
+    assert_trains_alike(create, jit_compile=True)
+    assert compiled_calls
+
+
 def test_a_stage_with_a_random_part_is_not_run_twice(compiled_calls):
     stage = models.Stage(keras.layers.Conv2D(2, 3), None, normalization=keras.layers.Dropout(0.5))
     model = network(stage)
@@ -97,7 +140,7 @@ def test_subclasses_and_forced_paths_are_left_alone(compiled_calls):
 
 def test_a_gathered_output_trains_alike(compiled_calls):
     def reorder(x):
-        return keras.ops.take(x, [1, 0, 3, 2], axis=0)
+        return keras.ops.take(x, [1, 0, 3, 2, 4], axis=0)
 
     assert_trains_alike(lambda: network(layers.TanhEncoder(3, 3), keras.layers.Lambda(reorder)))
 
