@@ -19,8 +19,6 @@ from keras_contrast.models._noise_contrast import NoiseContrastModel
 
 # Of the soft maximum. At zero, a wide and faint defect would count no more than its worst cell.
 _TEMPERATURE = 0.7
-# Each image is scored in four mirror views, so Keras's 32 would outgrow a CPU's caches.
-_PREDICT_BATCH = 4
 
 
 def _with_unit_mean(images: Tensor) -> Tensor:
@@ -245,8 +243,7 @@ class NoveltyDetector(NoiseContrastModel):
         if not 0 < rate < 1:
             raise _checks.invalid("false_alarm_rate", false_alarm_rate, "above 0 and below 1")
         good, _, _ = self._checked_data(good, None, None)
-        parts = _batches.iterate(good, _PREDICT_BATCH)
-        batches = (_image_lists.stacked(x, self.size) for x, _, _ in parts)
+        batches = (_image_lists.stacked(x, self.size) for x, _, _ in _batches.iterate(good, 32))
         scores = np.sort([score for x in batches for score in self.predict_on_batch(x)["score"]])
         # A new score is equally likely to fall in each of the n + 1 gaps.
         gaps = math.floor((len(scores) + 1) * rate + 1e-9)
@@ -259,10 +256,8 @@ class NoveltyDetector(NoiseContrastModel):
         self._calibrated.assign(1.0)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Config:
-        """As in Keras, but arrays go 4 at a time by default. For mixed sizes, `"map"` is a list."""
+        """As in Keras. For a list of images of mixed sizes, `"map"` is a list."""
         if _image_lists.is_in_memory(x):
-            if not args and kwargs.get("batch_size") is None:
-                kwargs["batch_size"] = _PREDICT_BATCH
             images = _image_lists.stacked(x, self.size)
             if self.built:
                 self._check_channels(images.shape)
