@@ -80,10 +80,8 @@ class Piecewise(NamedTuple):
 
         def run(*tensors: Tensor) -> tuple[Sequence[Tensor], Callable[..., Sequence[Tensor]]]:
             def gradient(*upstream: Tensor) -> Sequence[Tensor]:
-                given, back = (
-                    [*tensors, *map(tf.convert_to_tensor, upstream)],
-                    self.pullback(wanted),
-                )
+                given = [*tensors, *map(tf.convert_to_tensor, upstream)]
+                back = self.pullback(wanted)
                 slopes = back.differentiable(given, orders - 1) if orders else back.function(*given)
                 # No tape watches these, so they are pruned unless `tf.gradients` asks for them.
                 spare = self.pullback(others).function(*given) if any(others) else []

@@ -84,9 +84,9 @@ class Regression:
             block = self._block(rows)
             products = blas.ssyrk(1.0, block.T, 1.0, products, lower=True, overwrite_c=True)
             pull += block.T @ (self._roots[rows] * self._targets[rows])
+        rounding = 1e-6
         if width <= LARGEST_DOUBLE_SIDE:
-            products = products.astype("float64")
-        rounding = 1e-7 if width <= LARGEST_DOUBLE_SIDE else 1e-6
+            products, rounding = products.astype("float64"), 1e-7
         diagonal, solutions = products.diagonal().copy(), []
         for penalty in self._penalties(ridges, products, rounding):
             for column in range(width):
