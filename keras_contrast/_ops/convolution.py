@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from keras_contrast._backend import materialize
@@ -30,13 +31,11 @@ def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
         # With channels first, each shifted copy moves whole rows.
         patches = materialize(not_before(ops.transpose(x, (0, 3, 1, 2)), upstream))
         patches = ops.concatenate([patches[..., j : j + width] for j in range(kernel_width)], 1)
-        planes = materialize(
-            ops.reshape(patches, (-1, kernel_width * channels, x.shape[1] * width))
-        )
-        shifted = [planes[..., i * width : (i + height) * width] for i in range(kernel_height)]
-        d_kernel = ops.reshape(
-            _summed_products(ops.concatenate(shifted, 1), upstream), kernel.shape
-        )
+        rows = materialize(ops.reshape(patches, (-1, math.prod(patches.shape[1:3]), width)))
+        shift, plane, row = np.indices((kernel_height, kernel_width * channels, height))
+        patches = ops.take(rows, (plane * x.shape[1] + row + shift).ravel().astype("int32"), 1)
+        patches = ops.reshape(patches, (-1, math.prod(kernel.shape[:3]), height * width))
+        d_kernel = ops.reshape(_summed_products(patches, upstream), kernel.shape)
         return conv_transpose(upstream, kernel), d_kernel
 
     return y, gradient

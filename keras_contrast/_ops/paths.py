@@ -22,6 +22,8 @@ _MOST_PATCH_VALUES = 2**28
 _TYPICAL_BATCH = 32
 # Smaller maps stay in the cache between passes.
 _SMALLEST_SLICED_MAP = 2**15
+# Smaller bands make thin products, and larger ones leave the cache while they are transposed.
+_BAND_VALUES = range(2**15, 2**17)
 
 
 def _settled(requested: str, shape: Shape) -> str | None:
@@ -32,7 +34,7 @@ def _settled(requested: str, shape: Shape) -> str | None:
     return None if _backend.on_cpu() else "direct"
 
 
-def _batch(shape: Shape) -> int:
+def batch_size(shape: Shape) -> int:
     # Exporters pass symbolic sizes.
     return shape[0] if isinstance(shape[0], int) else _TYPICAL_BATCH
 
@@ -44,7 +46,7 @@ def _fourier_cost(shape: Shape, kernel: Shape, tile: tuple[int, int]) -> int:
     tiles = math.ceil((shape[1] - kernel_height + 1) / down)
     tiles *= math.ceil((shape[2] - kernel_width + 1) / across)
     per_tile = math.prod(tile) * channels + 2 * channels * units + down * across * units
-    return math.prod(tile) * (_batch(shape) * tiles * per_tile + math.prod(kernel))
+    return math.prod(tile) * (batch_size(shape) * tiles * per_tile + math.prod(kernel))
 
 
 def fourier_tile(shape: Shape, kernel: Shape) -> tuple[int, int]:
@@ -62,7 +64,7 @@ def conv_path(requested: str, shape: Shape, kernel: Shape, strides: tuple[int, i
         return path
     if strides != (1, 1):
         return "direct"
-    positions = _batch(shape) * (shape[1] - kernel[0] + 1) * (shape[2] - kernel[1] + 1)
+    positions = batch_size(shape) * (shape[1] - kernel[0] + 1) * (shape[2] - kernel[1] + 1)
     # Transposes and thin products eat a saving of less than a half.
     if 2 * _fourier_cost(shape, kernel, fourier_tile(shape, kernel)) < positions * math.prod(
         kernel
@@ -98,3 +100,12 @@ def summed_slices(shape: Shape, axis: int) -> int:
         return 1
     # A slice of the channels must still fill a vector register.
     return max(1, min(4, shape[3] // 8) if axis == 3 else min(5, shape[axis]))
+
+
+def band_height(shape: Shape) -> int:
+    """How many rows of a map to transpose at a time. The number divides the height."""
+    _, height, width, channels = shape
+    divisors = (rows for rows in range(1, height) if height % rows == 0)
+    return max(
+        (rows for rows in divisors if rows * width * channels in _BAND_VALUES), default=height
+    )

@@ -5,6 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_contrast._backend import materialize, under_xla
+from keras_contrast._ops import paths
 from keras_contrast._ops.precision import constant_like
 from keras_contrast._types import Array, Tensor
 
@@ -66,11 +67,12 @@ def _project_maps(x: Tensor, matrix: Tensor) -> Any:
     def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
         upstream = args[0] if upstream is None else upstream
         # XLA spreads a batch of products over the cores, but not one long one.
-        area = x.shape[1] * x.shape[2]
-        planes = ops.transpose(not_before(x, upstream), (0, 3, 1, 2))
-        rows = ops.reshape(planes, (-1, matrix.shape[0], area))
-        per_image = ops.matmul(rows, ops.reshape(upstream, (-1, area, matrix.shape[1])))
-        return _project(upstream, ops.transpose(matrix)), ops.sum(per_image, 0)
+        (channels, units), width = matrix.shape, x.shape[2]
+        height = paths.band_height(tuple(x.shape))
+        bands = ops.reshape(not_before(x, upstream), (-1, height, width, channels))
+        rows = ops.reshape(ops.transpose(bands, (0, 3, 1, 2)), (-1, channels, height * width))
+        per_band = ops.matmul(rows, ops.reshape(upstream, (-1, height * width, units)))
+        return _project(upstream, ops.transpose(matrix)), ops.sum(per_band, 0)
 
     return _project(x, matrix), gradient
 
@@ -78,7 +80,7 @@ def _project_maps(x: Tensor, matrix: Tensor) -> Any:
 def project(x: Tensor, matrix: Tensor) -> Tensor:
     """x @ matrix over the last axis."""
     large_maps = len(x.shape) == 4 and (x.shape[1] or 0) * (x.shape[2] or 0) > matrix.shape[1]
-    is_batch = large_maps and x.shape[0] != 1
+    is_batch = large_maps and (x.shape[0] != 1 or paths.band_height(tuple(x.shape)) < x.shape[1])
     return _project_maps(x, matrix) if is_batch and under_xla() else _project(x, matrix)
 
 

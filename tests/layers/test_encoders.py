@@ -69,6 +69,21 @@ def test_lista_on_maps_large_enough_to_be_summed_in_slices():
     assert_matches(layer, x, formula, XLA_MODES[-1])
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.on("tensorflow", "jax")
+def test_lista_on_maps_that_are_transposed_in_bands(batch, monkeypatch):
+    monkeypatch.setattr(paths, "_BAND_VALUES", range(40, 80))
+    x = normal(batch, 11, 7, 2)
+    assert paths.band_height((batch, 9, 5, 4)) == 3
+    layer = perturb(layers.LISTAEncoder(4, 3, self_inhibition=True), x.shape)
+
+    def formula(x, kernel, inhibition, threshold, log_beta):
+        drive = reference.conv(x, kernel)
+        return reference.lista(drive, inhibition, np.abs(threshold), np.exp(log_beta), 1)
+
+    assert_matches(layer, x, formula, xla=True)
+
+
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize(
     ("shape", "size", "strides", "padding"),
