@@ -109,6 +109,13 @@ def tf_traces_step() -> bool:
     return bool(name.startswith("one_step_on_data"))
 
 
+def tf_keeps_freed_memory() -> bool:
+    """With oneDNN, TensorFlow has an allocator that gives nothing back to the operating system."""
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
 def tf_optimization_barrier(x: Tensor) -> Tensor:
     from tensorflow.compiler.tf2xla.python import xla
 

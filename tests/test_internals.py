@@ -1,12 +1,13 @@
 """Each private part of Keras and TensorFlow that the package uses still does what it did."""
 
+import platform
 import re
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from support import tensorflow_only
+from support import run_python, tensorflow_only
 
 from keras_contrast import _internals
 
@@ -131,6 +132,28 @@ def test_tensorflow_says_what_a_tape_watches():
         tape.watch(watched)
         assert _internals.tf_tape_watches(2 * watched)
         assert not _internals.tf_tape_watches(other)
+
+
+@tensorflow_only
+@pytest.mark.slow
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="may lack oneDNN"
+)
+@pytest.mark.parametrize("onednn", [0, 1])
+def test_tensorflow_says_whether_it_keeps_freed_memory(onednn, monkeypatch):
+    program = """
+import resource, tensorflow as tf
+from keras_contrast import _internals
+def faults():
+    float(tf.fill([2**25], 1.0)[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+counts = [faults() for _ in range(3)]
+print(_internals.tf_keeps_freed_memory(), counts[2] - counts[1] < 32)
+"""
+    for name in ("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"):
+        monkeypatch.delenv(name, raising=False)
+    printed = run_python("-c", program, TF_ENABLE_ONEDNN_OPTS=str(onednn)).stdout
+    assert printed.split() == [str(bool(onednn))] * 2
 
 
 @tensorflow_only

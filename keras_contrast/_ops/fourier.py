@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import batch_product, transform
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._types import Array, Tensor
 
 Size = tuple[int, int]
@@ -69,7 +70,8 @@ def fourier_conv(x: Tensor, kernel: Tensor, tile: Size) -> Tensor:
         [ops.concatenate([real, imaginary], 2), ops.concatenate([imaginary, -real], 2)], 1
     )
     response = transform(of_kernel, ops.reshape(kernel, (-1, channels * units)))
-    y = batch_product(spectrum, ops.reshape(response, (frequencies, 2 * channels, units)))
+    response = ops.reshape(response, (frequencies, 2 * channels, units))
+    y = batch_product(reusable(spectrum), reusable(response))
     y = transform(backward, ops.reshape(y, (2 * frequencies, -1)))
 
     y = ops.transpose(ops.reshape(y, (step_down, step_across, down, across, -1)), (2, 0, 3, 1, 4))

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_contrast import _backend, _internals
+from keras_contrast._ops import paths
 from keras_contrast._ops.pieces import Piecewise
 from keras_contrast._types import Shape, Tensor
 
@@ -16,6 +17,8 @@ _VALUES_PER_WEIGHT = 16
 # In one image's maps. Smaller ones gain too little to pay for seconds of compiling.
 _FEWEST_VALUES, _FEWEST_STAGE_VALUES = 2**19, 2**13
 _INNER_RATIO, _MOST_IMAGES = 4, 32
+# In the maps of a batch. Past this, pieces save more memory than they cost time.
+_MOST_KEPT_VALUES = 2**26
 
 
 def _is_as_shipped(layer: keras.layers.Layer) -> bool:
@@ -42,6 +45,12 @@ def _images_per_piece(layer: keras.layers.Layer, maps: Shape) -> int:
     """A power of two, which divides the usual batch sizes."""
     values = max(_PIECE_VALUES, _VALUES_PER_WEIGHT * layer.count_params())
     return 1 << max(0, math.ceil(math.log2(values / math.prod(maps[1:]))))
+
+
+def _keeps_maps(maps: Shape) -> bool:
+    """Whether a gradient should keep the maps of the whole batch, and not compute them again."""
+    values = paths.batch_size(maps) * math.prod(maps[1:])
+    return values <= _MOST_KEPT_VALUES and _internals.tf_keeps_freed_memory()
 
 
 def _pays(layer: keras.layers.Layer, shape: Shape, maps: Shape, is_stage: bool) -> bool:
@@ -76,5 +85,8 @@ def fused(
 
     arguments = [ops.cast(tensor, "float32") for tensor in (x, *layer.weights)]
     batched = [True] + [False] * len(layer.weights)
-    piecewise = Piecewise(pure, batched, [True], _images_per_piece(layer, maps))
+    whole = _keeps_maps(maps) and any(map(_backend.carries_gradient, arguments))
+    if whole and _backend.under_xla():
+        return call(x)
+    piecewise = Piecewise(pure, batched, [True], None if whole else _images_per_piece(layer, maps))
     return piecewise.differentiable(arguments, orders=1)[0]

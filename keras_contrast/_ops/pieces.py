@@ -1,7 +1,8 @@
-"""Runs a TensorFlow function on a few images at a time, and again for each derivative.
+"""Compiles a TensorFlow function and its derivatives, for a few images at a time or for all.
 
-The maps of a few images stay in the cache, and their memory is used again. Those of a whole batch
-come fresh from the operating system in every step, which can take longer than the arithmetic.
+The maps of a few images stay in the cache, and their memory is used again; a derivative computes
+them anew. Those of a whole batch are kept for it, but may come fresh from the operating system in
+every step, which can take longer than the arithmetic.
 """
 
 import itertools
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras_contrast import _backend
+from keras_contrast._ops import reuse
 from keras_contrast._types import Tensor
 
 
@@ -19,13 +21,13 @@ class Piecewise(NamedTuple):
         function: From tensors, of which the first is a batch, to a list of tensors.
         batched_arguments: For each, whether it has a row for each image, or is shared by all.
         batched_results: For each, whether it has a row for each image, or is a sum over them.
-        most_images: The size of the largest piece.
+        most_images: The size of the largest piece, or `None` for the whole batch at once.
     """
 
     function: Callable[..., Sequence[Tensor]]
     batched_arguments: Sequence[bool]
     batched_results: Sequence[bool]
-    most_images: int
+    most_images: int | None
 
     def pullback(self, wanted: Sequence[bool]) -> "Piecewise":
         """From the arguments and the results' gradients, to the `wanted` arguments' gradients."""
@@ -43,14 +45,25 @@ class Piecewise(NamedTuple):
         slopes = list(itertools.compress(self.batched_arguments, wanted))
         return Piecewise(pullback, given, slopes, self.most_images)
 
-    def looped(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _results(self, tensors: Sequence[Tensor]) -> tuple[Sequence[Tensor], "Piecewise"]:
+        """The results, and the function that their gradient should trace."""
+        import tensorflow as tf
+
+        if self.most_images:
+            return self._looped(tensors, self.most_images), self
+        compiled = tf.function(reuse.keeping(self.function), jit_compile=True, autograph=False)
+        # For a watched argument, TensorFlow would store the maps of a gradient of its own.
+        results, kept = compiled(*map(tf.stop_gradient, tensors))
+        return results, self._replace(function=reuse.reusing(self.function, kept))
+
+    def _looped(self, tensors: Sequence[Tensor], most_images: int) -> Sequence[Tensor]:
         """The results, from one compiled call for each piece."""
         import tensorflow as tf
 
         # Python's integers keep a known size known.
         images = tf.shape(tensors[0])[0] if tensors[0].shape[0] is None else tensors[0].shape[0]
-        count = abs(images - 1) // self.most_images + 1  # At least one, for an empty batch too.
-        size = -(-images // count) if self.most_images > 1 else 1
+        count = abs(images - 1) // most_images + 1  # At least one, for an empty batch too.
+        size = -(-images // count) if most_images > 1 else 1
         compiled = tf.function(self.function, jit_compile=True, autograph=False)
 
         def cut(x: Tensor) -> Tensor:
@@ -70,8 +83,13 @@ class Piecewise(NamedTuple):
             for y, batched in zip(results, self.batched_results, strict=True)
         ]
 
-    def differentiable(self, arguments: Sequence[Tensor], orders: int) -> Sequence[Tensor]:
-        """`looped`, whose first `orders` derivatives are looped too, and store no maps."""
+    def differentiable(
+        self, arguments: Sequence[Tensor], orders: int, quicker: "Piecewise | None" = None
+    ) -> Sequence[Tensor]:
+        """The compiled function's results, whose first `orders` derivatives are compiled too.
+
+        `quicker` gives the same results, but may be traced only for the compiler.
+        """
         import tensorflow as tf
 
         wanted = list(map(_backend.carries_gradient, arguments))
@@ -79,15 +97,22 @@ class Piecewise(NamedTuple):
         others = [not wants for wants in wanted]
 
         def run(*tensors: Tensor) -> tuple[Sequence[Tensor], Callable[..., Sequence[Tensor]]]:
+            results, again = (quicker or self)._results(tensors)
+
             def gradient(*upstream: Tensor) -> Sequence[Tensor]:
-                given = [*tensors, *map(tf.convert_to_tensor, upstream)]
-                back = self.pullback(wanted)
-                slopes = back.differentiable(given, orders - 1) if orders else back.function(*given)
+                given, back = (
+                    [*tensors, *map(tf.convert_to_tensor, upstream)],
+                    self.pullback(wanted),
+                )
+                if orders:
+                    slopes = back.differentiable(given, orders - 1, again.pullback(wanted))
+                else:
+                    slopes = back.function(*given)
                 # No tape watches these, so they are pruned unless `tf.gradients` asks for them.
-                spare = self.pullback(others).function(*given) if any(others) else []
-                own, rest = iter(slopes), iter(spare)
+                spare = tf.function(self.pullback(others).function, autograph=False)
+                own, rest = iter(slopes), iter(spare(*given) if any(others) else [])
                 return [next(own if wants else rest) for wants in wanted]
 
-            return self.looped(tensors), gradient
+            return results, gradient
 
         return list(tf.custom_gradient(run)(*arguments))

@@ -11,6 +11,7 @@ from keras import ops
 from keras_contrast._backend import materialize
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import widen
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._types import Tensor
 
 Size = tuple[int, int]
@@ -47,7 +48,7 @@ def _max_along(x: Tensor, axis: int, window: int, stride: int) -> Tensor:
     @ops.custom_gradient  # type: ignore[untyped-decorator]
     def pool(x: Tensor) -> Any:
         taps = _taps(x, axis, window, stride)
-        y = functools.reduce(ops.maximum, taps)
+        y = reusable(functools.reduce(ops.maximum, taps))
 
         def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
             remaining = args[0] if upstream is None else upstream

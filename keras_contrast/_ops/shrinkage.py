@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import widen
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._ops.sums import scale_channels, sum_positions
 from keras_contrast._types import Tensor
 
@@ -84,7 +85,7 @@ def smooth_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
 
     @ops.custom_gradient  # type: ignore[untyped-decorator]
     def shrink(x: Tensor, threshold: Tensor) -> Any:
-        y = (_rational_shrink if rational else _exact_shrink)(x, threshold, beta)
+        y = reusable((_rational_shrink if rational else _exact_shrink)(x, threshold, beta))
 
         def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
             upstream = args[0] if upstream is None else upstream

@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_contrast._backend import materialize
 from keras_contrast._ops import paths
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._types import Tensor
 
 
@@ -54,8 +55,8 @@ def scale_channels(x: Tensor, factors: Tensor) -> Any:
 def channel_moments(x: Tensor) -> Any:
     """The mean and the variance across the channels of each pixel."""
     share = 1 / x.shape[3]
-    mean = share * _sum(lambda x: x, [x], 3)
-    variance = share * _sum(lambda x: ops.square(x - mean), [x], 3)
+    mean = reusable(share * _sum(lambda x: x, [x], 3))
+    variance = reusable(share * _sum(lambda x: ops.square(x - mean), [x], 3))
 
     def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
         upstream = args[0] if upstream is None else upstream

@@ -1,3 +1,4 @@
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._saving import serializable
 from keras_contrast._types import Tensor
 from keras_contrast.layers._encoder import Encoder
@@ -18,7 +19,7 @@ class LinearEncoder(Encoder):
     """
 
     def _drive(self, x: Tensor) -> Tensor:
-        return self._filter(x, self.kernel)
+        return reusable(self._filter(x, self.kernel))
 
     def _activate(self, drive: Tensor) -> Tensor:
         return drive

@@ -2,6 +2,7 @@ from typing import Any
 
 from keras import ops
 
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._encoder import Encoder
@@ -92,7 +93,7 @@ class TanhEncoder(Encoder):
         self.gain = self._gain_options.add_to(self, (self.units,))
 
     def _drive(self, x: Tensor) -> Tensor:
-        return self._filter(x, self.kernel) + ops.cast(self.bias, self.compute_dtype)
+        return reusable(self._filter(x, self.kernel)) + ops.cast(self.bias, self.compute_dtype)
 
     def _activate(self, drive: Tensor) -> Tensor:
         return ops.cast(self.gain, self.compute_dtype) * ops.tanh(drive)

@@ -6,6 +6,7 @@ import keras
 
 from keras_contrast import _checks, layers
 from keras_contrast._ops.fusion import fused
+from keras_contrast._ops.reuse import reusable
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
@@ -142,7 +143,7 @@ class Stage(keras.layers.Layer):
             # The rectified activation is monotone, so it need only see the winners.
             encoder, rectifier, pooling, *steps = steps
             first, second = (rectifier, pooling) if absolute else (pooling, rectifier)
-            x = rectifier(encoder.call_on_winners(x, lambda drive: second(first(drive))))
+            x = rectifier(encoder.call_on_winners(x, lambda drive: second(first(reusable(drive)))))
         for step in steps:
             x = step(x, training=training)
         return x

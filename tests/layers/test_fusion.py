@@ -1,4 +1,4 @@
-"""A layer that compiles itself and runs in pieces must train like one that does not."""
+"""A layer that compiles itself, whole or in pieces, must train like one that does not."""
 
 import keras
 import numpy as np
@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from support import normal, tensorflow_only
 
-from keras_contrast import layers, models
-from keras_contrast._ops import fusion
+from keras_contrast import _internals, layers, models
+from keras_contrast._ops import fusion, paths, reuse
 from keras_contrast._ops.pieces import Piecewise
 
 pytestmark = [tensorflow_only, pytest.mark.compiled]
@@ -19,16 +19,27 @@ def compiled_calls(monkeypatch):
     """The orders of derivative left to compile, for each function that is compiled."""
     calls, recomputed = [], Piecewise.differentiable
 
-    def spy(function, arguments, orders):
+    def spy(function, arguments, orders, *quicker):
         calls.append(orders)
-        return recomputed(function, arguments, orders)
+        return recomputed(function, arguments, orders, *quicker)
 
     monkeypatch.setattr(fusion, "_FEWEST_VALUES", 1)
     monkeypatch.setattr(fusion, "_FEWEST_STAGE_VALUES", 1)
     # Five images leave the last piece short.
     monkeypatch.setattr(fusion, "_images_per_piece", lambda layer, maps: 2)
     monkeypatch.setattr(Piecewise, "differentiable", spy)
+    monkeypatch.setattr(_internals, "tf_keeps_freed_memory", lambda: False)
     return calls
+
+
+@pytest.fixture
+def kept_memory(compiled_calls, monkeypatch):
+    monkeypatch.setattr(_internals, "tf_keeps_freed_memory", lambda: True)
+
+
+@pytest.fixture(params=["pieces", "whole"])
+def either_way(request):
+    request.getfixturevalue("kept_memory" if request.param == "whole" else "compiled_calls")
 
 
 def network(*steps, kind=keras.Sequential):
@@ -51,7 +62,7 @@ def assert_trains_alike(create, **options):
     assert (plain.get_weights()[0] != start[0]).any()
 
 
-def test_layers_and_stages_train_alike(compiled_calls):
+def test_layers_and_stages_train_alike(compiled_calls, either_way):
     def create():
         stage = models.Stage(layers.LISTAEncoder(3, 3), layers.MaxPool(2), lambda_l1=0.5)
         return network(layers.TanhEncoder(3, 3), layers.LocalContrastNorm(3), stage)
@@ -72,6 +83,44 @@ def test_in_a_compiled_step_only_large_inner_maps_run_in_pieces(compiled_calls):
         lambda: network(pooling_stage(), layers.TanhEncoder(2, 1)), jit_compile=True
     )
     assert compiled_calls == [1, 0]
+
+
+def test_a_whole_stage_in_the_frequency_domain_trains_alike(
+    compiled_calls, kept_memory, monkeypatch
+):
+    monkeypatch.setattr(paths, "conv_path", lambda *arguments: "fourier")
+    assert_trains_alike(lambda: network(pooling_stage()))
+    assert compiled_calls == [1, 0]
+
+
+def test_a_compiled_step_needs_no_pieces_where_memory_is_kept(compiled_calls, kept_memory):
+    model = network(pooling_stage())
+    model.compile("sgd", "mse", jit_compile=True)
+    model.train_on_batch(X, Y)
+    assert compiled_calls == []
+    model.predict_on_batch(X)
+    assert compiled_calls == [1]
+
+
+def test_maps_too_large_to_keep_go_in_pieces(kept_memory):
+    assert fusion._keeps_maps((16, 135, 135, 64))
+    assert not fusion._keeps_maps((16, 500, 500, 64))
+
+
+def test_a_second_trace_takes_the_kept_value_and_the_true_slope():
+    import tensorflow as tf
+
+    def sixth_power(x):
+        return [reuse.reusable(x**3) ** 2]
+
+    x = tf.constant(2.0)
+    (result,), (kept,) = reuse.keeping(sixth_power)(x)
+    assert (result, kept) == (64, 8)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        (result,) = reuse.reusing(sixth_power, [tf.constant(10.0)])(x)
+    assert (result, tape.gradient(result, x)) == (100, 2 * 10 * 12)
+    assert sixth_power(x) == [64]
 
 
 @pytest.mark.parametrize(("jit_compile", "piece"), [(False, 1), (False, 2), (True, 2)])
@@ -108,9 +157,19 @@ class Penalised(keras.Sequential):
         return {"loss": loss}
 
 
-def test_a_gradient_penalty_trains_alike(compiled_calls):
+def test_a_gradient_penalty_trains_alike(compiled_calls, either_way):
     assert_trains_alike(lambda: network(layers.TanhEncoder(3, 3), kind=Penalised))
     assert compiled_calls
+
+
+def test_a_gradient_penalty_reuses_nothing_on_other_paths(kept_memory):
+    def create():
+        norm = layers.LocalContrastNorm(3)
+        encoder, pool = layers.LISTAEncoder(3, 3), layers.MaxPool(2)
+        stage = models.Stage(encoder, pool, normalization=norm, pool_first=True)
+        return network(stage, kind=Penalised)
+
+    assert_trains_alike(create)
 
 
 def test_a_gradient_penalty_trains_alike_in_a_compiled_step(compiled_calls):
