@@ -10,6 +10,8 @@ from keras_contrast import _backend, _batches, _internals
 from keras_contrast._types import Array, Config, Shape
 from keras_contrast.models._monitoring import FiniteLoss, with_directions
 
+_DATA = ("x", "y", "sample_weight")
+
 
 def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Config:
     """The arguments of a call to one of Keras's methods, all by name."""
@@ -18,10 +20,15 @@ def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Confi
     return {**named.pop("kwargs", {}), **named}
 
 
+def _tf_arrays(arguments: Config) -> tuple[Any, ...] | None:
+    """`(x, y, sample_weight)`, if they are arrays that TensorFlow is to read."""
+    data = tuple(map(arguments.get, _DATA))
+    return data if _backend.NAME == "tensorflow" and _internals.are_arrays(data) else None
+
+
 def _with_tf_arrays(arguments: Config) -> Config:
     """The arguments of `evaluate` or `predict`, with arrays as TensorFlow reads them best."""
-    data = tuple(map(arguments.get, ("x", "y", "sample_weight")))
-    if _backend.NAME != "tensorflow" or not _internals.are_arrays(data):
+    if (data := _tf_arrays(arguments)) is None:
         return arguments
     x = _internals.TfArrays(*data, arguments.get("batch_size"), arguments.get("steps"))
     return {**arguments, "x": x}
@@ -29,10 +36,9 @@ def _with_tf_arrays(arguments: Config) -> Config:
 
 def _with_tf_training_arrays(arguments: Config) -> Config:
     """The same for `fit`."""
-    data = tuple(map(arguments.get, ("x", "y", "sample_weight")))
-    validation, batch_size = arguments.get("validation_data"), arguments.get("batch_size")
-    if _backend.NAME != "tensorflow" or not _internals.are_arrays(data):
+    if (data := _tf_arrays(arguments)) is None:
         return arguments
+    validation, batch_size = arguments.get("validation_data"), arguments.get("batch_size")
     if validation is None and (share := arguments.get("validation_split")):
         data, validation = _internals.split_off_validation(data, share)
     if _internals.are_arrays(held_out := keras.utils.unpack_x_y_sample_weight(validation)):
@@ -91,9 +97,8 @@ class CompiledModel(_internals.ChoosesXla):
             self.optimizer.build(self.trainable_variables)
 
     def _with_checked_data(self, arguments: Config) -> Config:
-        names = ("x", "y", "sample_weight")
-        data = self._checked_data(*map(arguments.get, names))
-        return {**arguments, **dict(zip(names, data, strict=True))}
+        data = self._checked_data(*map(arguments.get, _DATA))
+        return {**arguments, **dict(zip(_DATA, data, strict=True))}
 
     def _fit_arguments(self, arguments: Config) -> Config:
         """Return the arguments that Keras's `fit` should get."""
@@ -120,6 +125,8 @@ class CompiledModel(_internals.ChoosesXla):
         return super().evaluate(**arguments)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        if _batches.is_array(x) and tuple(x.shape)[:1] == (0,):
+            raise ValueError("`x` must hold at least one sample. Received: an empty array")
         arguments = named_arguments(super().predict, (_batches.in_tuples(x), *args), kwargs)
         return super().predict(**_with_tf_arrays(arguments))
 

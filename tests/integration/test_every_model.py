@@ -65,6 +65,13 @@ def test_xla_is_the_default_and_can_be_turned_off(create, y):
     assert not model.jit_compile
 
 
+@every_model
+@pytest.mark.on("torch")
+def test_predict_refuses_an_empty_array(create, y):
+    with pytest.raises(ValueError, match="at least one"):
+        create().predict(PATCHES[:0], verbose=0)
+
+
 @pytest.fixture
 def mixed_float16():
     keras.config.set_dtype_policy("mixed_float16")
