@@ -128,10 +128,11 @@ def test_resizing_is_pillows(shape, bounded):
     assert_allclose(array(y)[0, ..., 0], expected, atol=1e-5)
 
 
-def test_invariant_projection_follows_its_formula():
+@pytest.mark.parametrize(("own", "for_this_fit"), [(0.02, None), (5.0, 0.02)])
+def test_invariant_projection_follows_its_formula(own, for_this_fit):
     first = np.float64(normal(40, 5))
     second = first + normal(40, 5, seed=1) * [2, 1, 0.1, 0, 0]
-    (layer := layers.InvariantProjection(8, ridge=0.02)).adapt(first, second)
+    (layer := layers.InvariantProjection(8, ridge=own)).adapt(first, second, ridge=for_this_fit)
     changes = (first - second).T @ (first - second) / 80
     floor = 0.02 * (first.var(0) + second.var(0)).sum() / 2
     assert_matches(layer, normal(3, 5), lambda x: x @ np.linalg.inv(np.eye(5) + changes / floor))
