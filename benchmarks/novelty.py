@@ -3,6 +3,7 @@
 The folder holds `{train,validation,test}/<kind>/*.jpg`, with a `.png` mask beside each defect.
 """
 
+import argparse
 import functools
 import math
 import timeit
@@ -137,11 +138,7 @@ def speed() -> records.Record:
     return {"images_per_second": len(images) / np.median(turns)}
 
 
-def main() -> None:
-    parser = records.parser(__doc__)
-    parser.add_argument("tiles", type=Path)
-    parser.add_argument("--only", nargs="+", help="the names of the records to make")
-    args = parser.parse_args()
+def runs_on_tiles(args: argparse.Namespace) -> dict[str, tuple[records.Record, Callable]]:
     train, validation, test = (Split(args.tiles / name) for name in ("train", "validation", "test"))
     splits, work = {"validation": validation, "test": test}, args.work / "novelty"
     few = [train.good[i] for i in np.random.default_rng(0).choice(len(train.good), 30, False)]
@@ -155,6 +152,15 @@ def main() -> None:
     ]:
         run = functools.partial(detector, good, splits, steps, seed, work / f"{name}.keras")
         runs[name] = {"size": SIZE, "images": len(good), "steps": steps, "seed": seed}, run
+    return runs
+
+
+def main() -> None:
+    parser = records.parser(__doc__)
+    parser.add_argument("tiles", type=Path)
+    parser.add_argument("--only", nargs="+", help="the names of the records to make")
+    args = parser.parse_args()
+    runs = {} if args.only == ["speed"] else runs_on_tiles(args)
     runs["speed"] = {"side": 256}, speed
     for name in args.only or runs:
         print(name, records.recorded(args.results / "novelty" / name, *runs[name]))
