@@ -5,6 +5,7 @@ The contenders take turns, so that a change in the machine's speed hits them ali
 
 import functools
 import math
+import os
 import resource
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ import keras_contrast as kc
 
 BATCH = {"cifar10": 128, "caltech101": 16}
 SHAPE = {"cifar10": (32, 32, 3), "caltech101": (143, 143, 1)}
+SWITCHES = ("TF_ENABLE_ONEDNN_OPTS", "XLA_FLAGS")
 
 
 def take_turns(contenders: dict[str, Callable[[], object]], rounds: int) -> records.Record:
@@ -114,7 +116,8 @@ def footprint(name: str, scale: int) -> records.Record:
 
 def main() -> None:
     parser = records.parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--suffix", default="", help="of the records, for other environments")
     parser.add_argument("--footprint", nargs=2, help="measure one workload and print the result")
     args = parser.parse_args()
     if args.footprint:
@@ -130,7 +133,8 @@ def main() -> None:
         )
     for name in BATCH:
         settings = {"batch": BATCH[name], "rounds": args.rounds}
-        path = folder / f"{name}-{backend}{'-gpu' if records.gpu() else ''}"
+        settings |= {key: os.environ[key] for key in SWITCHES if key in os.environ}
+        path = folder / f"{name}-{backend}{'-gpu' if records.gpu() else ''}{args.suffix}"
         records.recorded(path, settings, functools.partial(compare, name, args.rounds))
 
 
