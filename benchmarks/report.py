@@ -12,6 +12,7 @@ from records import load, scores
 
 ROOT = Path(__file__).parents[1]
 NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
+BACKENDS = {"tensorflow": "TensorFlow", "tensorflow-no-onednn": "Without oneDNN", "jax": "JAX"}
 FEW_LABELS = {
     "large-psd": '`"large"`, PSD',
     "small-psd": '`"small"`, PSD',
@@ -47,7 +48,7 @@ def networks() -> Rows:
         "In a `Sequential`",
         "Compiling, s",
     ]
-    for backend, label in (("tensorflow", "TensorFlow"), ("jax", "JAX")):
+    for backend, label in BACKENDS.items():
         for name, title in NETWORKS.items():
             if not load(f"speed/{name}-{backend}"):
                 yield [title, label, "not measured", *[""] * 6]
