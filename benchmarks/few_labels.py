@@ -17,6 +17,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 import records
+from network_speed import take_turns
 from skimage.feature import hog
 
 import keras_contrast as kc
@@ -205,12 +206,13 @@ def speed(task: Task) -> dict:
     start = time.perf_counter()
     kc.training.pretrain(network, x, verbose=0)
     record = {"pretraining_seconds": round(time.perf_counter() - start)}
+    passes, images = {}, x[:640]
     for name, jit_compile in (("default", "auto"), ("xla", True)):
-        network.compile(jit_compile=jit_compile)
-        network.predict(x[:32], verbose=0)
-        start = time.perf_counter()
-        network.predict(x[:1600], verbose=0)
-        record[f"images_per_second_{name}"] = round(1600 / (time.perf_counter() - start))
+        model = keras.Model(network.input, network.output)
+        model.compile(jit_compile=jit_compile)
+        passes[name] = functools.partial(model.predict, images, verbose=0)
+    for name, timing in take_turns(passes, rounds=7).items():
+        record[f"images_per_second_{name}"] = round(len(images) / timing["seconds"])
     return record
 
 
