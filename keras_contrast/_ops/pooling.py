@@ -1,6 +1,7 @@
 """Valid max and average pooling, and pooling into bins."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,6 @@ from keras import ops
 from keras_contrast._backend import materialize
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import widen
-from keras_contrast._ops.reuse import reusable
 from keras_contrast._types import Tensor
 
 Size = tuple[int, int]
@@ -48,18 +48,19 @@ def _max_along(x: Tensor, axis: int, window: int, stride: int) -> Tensor:
     @ops.custom_gradient  # type: ignore[untyped-decorator]
     def pool(x: Tensor) -> Any:
         taps = _taps(x, axis, window, stride)
-        y = reusable(functools.reduce(ops.maximum, taps))
 
         def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
             remaining = args[0] if upstream is None else upstream
             parts = []
+            # XLA may compute the taps again with other rounding, so none need equal the result.
+            best_later = list(itertools.accumulate(taps[:0:-1], ops.maximum))[::-1]
             # Like the built-in, a tie goes to the first place.
-            for tap in taps[:-1]:
-                parts.append(ops.where(tap == y, remaining, ops.zeros_like(remaining)))
+            for tap, rival in zip(taps[:-1], best_later, strict=True):
+                parts.append(ops.where(tap >= rival, remaining, ops.zeros_like(remaining)))
                 remaining = remaining - parts[-1]
             return _spread([*parts, remaining], axis, stride, x.shape[axis])
 
-        return y, gradient
+        return functools.reduce(ops.maximum, taps), gradient
 
     return pool(x)
 
