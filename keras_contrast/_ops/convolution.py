@@ -32,6 +32,7 @@ def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
         patches = materialize(not_before(ops.transpose(x, (0, 3, 1, 2)), upstream))
         patches = ops.concatenate([patches[..., j : j + width] for j in range(kernel_width)], 1)
         rows = materialize(ops.reshape(patches, (-1, math.prod(patches.shape[1:3]), width)))
+        # A plane is one channel at one shift across, and each shift down takes other rows of it.
         shift, plane, row = np.indices((kernel_height, kernel_width * channels, height))
         patches = ops.take(rows, (plane * x.shape[1] + row + shift).ravel().astype("int32"), 1)
         patches = ops.reshape(patches, (-1, math.prod(kernel.shape[:3]), height * width))

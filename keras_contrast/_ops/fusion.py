@@ -7,7 +7,6 @@ import keras
 from keras import ops
 
 from keras_contrast import _backend, _internals
-from keras_contrast._ops import paths
 from keras_contrast._ops.pieces import Piecewise
 from keras_contrast._types import Shape, Tensor
 
@@ -49,8 +48,8 @@ def _images_per_piece(layer: keras.layers.Layer, maps: Shape) -> int:
 
 def _keeps_maps(maps: Shape) -> bool:
     """Whether a gradient should keep the maps of the whole batch, and not compute them again."""
-    values = paths.batch_size(maps) * math.prod(maps[1:])
-    return values <= _MOST_KEPT_VALUES and _internals.tf_keeps_freed_memory()
+    fits = maps[0] is not None and math.prod(maps) <= _MOST_KEPT_VALUES
+    return fits and _internals.tf_keeps_freed_memory()
 
 
 def _pays(layer: keras.layers.Layer, shape: Shape, maps: Shape, is_stage: bool) -> bool:

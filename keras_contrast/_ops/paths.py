@@ -34,7 +34,7 @@ def _settled(requested: str, shape: Shape) -> str | None:
     return None if _backend.on_cpu() else "direct"
 
 
-def batch_size(shape: Shape) -> int:
+def _batch_size(shape: Shape) -> int:
     # Exporters pass symbolic sizes.
     return shape[0] if isinstance(shape[0], int) else _TYPICAL_BATCH
 
@@ -46,7 +46,7 @@ def _fourier_cost(shape: Shape, kernel: Shape, tile: tuple[int, int]) -> int:
     tiles = math.ceil((shape[1] - kernel_height + 1) / down)
     tiles *= math.ceil((shape[2] - kernel_width + 1) / across)
     per_tile = math.prod(tile) * channels + 2 * channels * units + down * across * units
-    return math.prod(tile) * (batch_size(shape) * tiles * per_tile + math.prod(kernel))
+    return math.prod(tile) * (_batch_size(shape) * tiles * per_tile + math.prod(kernel))
 
 
 def fourier_tile(shape: Shape, kernel: Shape) -> tuple[int, int]:
@@ -64,7 +64,7 @@ def conv_path(requested: str, shape: Shape, kernel: Shape, strides: tuple[int, i
         return path
     if strides != (1, 1):
         return "direct"
-    positions = batch_size(shape) * (shape[1] - kernel[0] + 1) * (shape[2] - kernel[1] + 1)
+    positions = _batch_size(shape) * (shape[1] - kernel[0] + 1) * (shape[2] - kernel[1] + 1)
     # Transposes and thin products eat a saving of less than a half.
     if 2 * _fourier_cost(shape, kernel, fourier_tile(shape, kernel)) < positions * math.prod(
         kernel

@@ -84,11 +84,12 @@ class Piecewise(NamedTuple):
         ]
 
     def differentiable(
-        self, arguments: Sequence[Tensor], orders: int, quicker: "Piecewise | None" = None
+        self, arguments: Sequence[Tensor], orders: int, with_kept: "Piecewise | None" = None
     ) -> Sequence[Tensor]:
         """The compiled function's results, whose first `orders` derivatives are compiled too.
 
-        `quicker` gives the same results, but may be traced only for the compiler.
+        `with_kept` gives the same results from maps that were kept. Those fit only the paths that
+        layers take under the compiler, so derivatives that are not compiled go through `self`.
         """
         import tensorflow as tf
 
@@ -97,21 +98,19 @@ class Piecewise(NamedTuple):
         others = [not wants for wants in wanted]
 
         def run(*tensors: Tensor) -> tuple[Sequence[Tensor], Callable[..., Sequence[Tensor]]]:
-            results, again = (quicker or self)._results(tensors)
+            results, retraced = (with_kept or self)._results(tensors)
 
             def gradient(*upstream: Tensor) -> Sequence[Tensor]:
-                given, back = (
-                    [*tensors, *map(tf.convert_to_tensor, upstream)],
-                    self.pullback(wanted),
-                )
+                given = [*tensors, *map(tf.convert_to_tensor, upstream)]
+                backward = self.pullback(wanted)
                 if orders:
-                    slopes = back.differentiable(given, orders - 1, again.pullback(wanted))
+                    slopes = backward.differentiable(given, orders - 1, retraced.pullback(wanted))
                 else:
-                    slopes = back.function(*given)
+                    slopes = backward.function(*given)
                 # No tape watches these, so they are pruned unless `tf.gradients` asks for them.
-                spare = tf.function(self.pullback(others).function, autograph=False)
-                own, rest = iter(slopes), iter(spare(*given) if any(others) else [])
-                return [next(own if wants else rest) for wants in wanted]
+                for_others = tf.function(self.pullback(others).function, autograph=False)
+                watched, unwatched = iter(slopes), iter(for_others(*given) if any(others) else [])
+                return [next(watched if wants else unwatched) for wants in wanted]
 
             return results, gradient
 

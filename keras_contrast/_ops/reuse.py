@@ -16,7 +16,10 @@ _handler = contextvars.ContextVar[Callable[[Tensor], Tensor]]("handler", default
 
 
 def reusable(x: Tensor) -> Tensor:
-    """`x`, marked as cheaper to keep for the backward pass than to compute again."""
+    """`x`, marked as cheaper to keep for the backward pass than to compute again.
+
+    It can differ in its last bits from what that pass computes, so never test the two for equality.
+    """
     return _handler.get()(x) if _backend.NAME == "tensorflow" else x
 
 
@@ -50,8 +53,13 @@ def reusing(function: Function, kept: Sequence[Tensor]) -> Function:
     import tensorflow as tf
 
     def run(*arguments: Tensor) -> Sequence[Tensor]:
-        values = iter(kept)
-        swap = tf.custom_gradient(lambda x: (tf.identity(next(values)), tf.identity))
-        return _handled(swap, function, arguments)
+        waiting = list(kept)
+
+        def kept_value_with_slope_of(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            return tf.ensure_shape(waiting.pop(0), x.shape), tf.identity
+
+        results = _handled(tf.custom_gradient(kept_value_with_slope_of), function, arguments)
+        assert not waiting, "The two traces took different paths."
+        return results
 
     return run

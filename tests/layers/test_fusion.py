@@ -19,9 +19,9 @@ def compiled_calls(monkeypatch):
     """The orders of derivative left to compile, for each function that is compiled."""
     calls, recomputed = [], Piecewise.differentiable
 
-    def spy(function, arguments, orders, *quicker):
+    def spy(function, arguments, orders, *with_kept):
         calls.append(orders)
-        return recomputed(function, arguments, orders, *quicker)
+        return recomputed(function, arguments, orders, *with_kept)
 
     monkeypatch.setattr(fusion, "_FEWEST_VALUES", 1)
     monkeypatch.setattr(fusion, "_FEWEST_STAGE_VALUES", 1)
@@ -105,6 +105,32 @@ def test_a_compiled_step_needs_no_pieces_where_memory_is_kept(compiled_calls, ke
 def test_maps_too_large_to_keep_go_in_pieces(kept_memory):
     assert fusion._keeps_maps((16, 135, 135, 64))
     assert not fusion._keeps_maps((16, 500, 500, 64))
+    assert not fusion._keeps_maps((None, 135, 135, 64))
+
+
+@pytest.mark.parametrize(("factor", "alike"), [(1 + 1e-6, True), (2.0, False)])
+def test_a_gradient_takes_the_kept_maps_but_not_their_last_bits(
+    kept_memory, monkeypatch, factor, alike
+):
+    """Two compiled programs may round differently, which must not lose a window's maximum."""
+    import tensorflow as tf
+
+    reusing = reuse.reusing
+
+    def disturbed(function, kept):
+        return reusing(function, [x * factor for x in kept])
+
+    monkeypatch.setattr(reuse, "reusing", disturbed)
+    monkeypatch.setattr(_internals, "tf_traces_step", lambda: not tf.executing_eagerly())
+    norm = layers.LocalContrastNorm(3)
+    model = network(models.Stage(layers.TanhEncoder(3, 3), layers.MaxPool(3), normalization=norm))
+
+    def slope():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(model(X) ** 2)
+        return tape.gradient(loss, model.weights[0].value)
+
+    assert np.allclose(tf.function(slope)(), slope(), atol=1e-4) == alike
 
 
 def test_a_second_trace_takes_the_kept_value_and_the_true_slope():
@@ -162,7 +188,9 @@ def test_a_gradient_penalty_trains_alike(compiled_calls, either_way):
     assert compiled_calls
 
 
-def test_a_gradient_penalty_reuses_nothing_on_other_paths(kept_memory):
+def test_a_gradient_penalty_trains_alike_where_paths_differ_without_xla(
+    compiled_calls, kept_memory
+):
     def create():
         norm = layers.LocalContrastNorm(3)
         encoder, pool = layers.LISTAEncoder(3, 3), layers.MaxPool(2)
@@ -170,6 +198,7 @@ def test_a_gradient_penalty_reuses_nothing_on_other_paths(kept_memory):
         return network(stage, kind=Penalised)
 
     assert_trains_alike(create)
+    assert compiled_calls
 
 
 def test_a_gradient_penalty_trains_alike_in_a_compiled_step(compiled_calls):
