@@ -10,6 +10,7 @@ from keras_contrast._backend import materialize
 from keras_contrast._ops import paths
 from keras_contrast._ops.fourier import fourier_conv
 from keras_contrast._ops.products import not_before, project, with_stored_gradient
+from keras_contrast._ops.synthesis import synthesize
 from keras_contrast._types import Tensor
 
 
@@ -37,13 +38,16 @@ def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
         patches = ops.take(rows, (plane * x.shape[1] + row + shift).ravel().astype("int32"), 1)
         patches = ops.reshape(patches, (-1, math.prod(kernel.shape[:3]), height * width))
         d_kernel = ops.reshape(_summed_products(patches, upstream), kernel.shape)
-        return conv_transpose(upstream, kernel), d_kernel
+        return _conv_transpose(upstream, kernel), d_kernel
 
     return y, gradient
 
 
-def conv_transpose(y: Tensor, kernel: Tensor) -> Tensor:
+def _conv_transpose(y: Tensor, kernel: Tensor) -> Tensor:
     """The adjoint of a valid convolution with `kernel`."""
+    # XLA's own is ten or more times slower for maps that are smaller than the kernel.
+    if y.shape[1] < kernel.shape[0] or y.shape[2] < kernel.shape[1]:
+        return synthesize(y, ops.transpose(kernel, (3, 0, 1, 2)))
     return ops.conv_transpose(y, kernel, strides=1, padding="valid", data_format="channels_last")
 
 

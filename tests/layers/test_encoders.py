@@ -93,6 +93,7 @@ def test_lista_on_maps_that_are_transposed_in_bands(batch, monkeypatch):
             (2, 11, 14, 3), (4, 3), (2, 3), "same", marks=pytest.mark.on("tensorflow", "jax")
         ),
         ((2, 5, 5, 2), (5, 5), (1, 1), "valid"),
+        pytest.param((2, 6, 9, 2), (5, 4), (1, 1), "valid", marks=pytest.mark.on("tensorflow")),
         pytest.param((1, 101, 67, 1), (7, 7), (1, 1), "valid", marks=pytest.mark.on("tensorflow")),
     ],
 )
