@@ -97,10 +97,17 @@ def _builder(name: str) -> Any:
     )
     if not _NAME.fullmatch(name) or name.lower().endswith((".npz", *IMAGE_SUFFIXES)):
         raise missing
-    import tensorflow_datasets as tfds
-
     try:
-        return tfds.builder(name)
+        # A broken installation imports all the same, but without its functions.
+        from tensorflow_datasets import builder
+    except ImportError as error:
+        raise FileNotFoundError(
+            "`source` must be an existing folder or file. A data set's name would need a working "
+            "tensorflow-datasets, and beside TensorFlow 2.19 that needs "
+            f"tensorflow-metadata==1.17.2. Received: source={name!r}"
+        ) from error
+    try:
+        return builder(name)
     except (ValueError, AssertionError) as error:  # An unknown name, configuration or version.
         raise missing from error
 

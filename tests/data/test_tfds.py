@@ -1,3 +1,5 @@
+import sys
+import types
 from unittest import mock
 
 import numpy as np
@@ -78,6 +80,13 @@ def test_missing_or_unlabelled_split(split):
 def test_mistyped_path_is_not_a_download_problem(source):
     with pytest.raises(FileNotFoundError, match=f"^`source` must be an existing.*'{source}'$"):
         load_images(source)
+
+
+@pytest.mark.parametrize("module", [None, types.ModuleType("broken")])
+def test_mistyped_path_without_a_working_library(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", module)
+    with pytest.raises(FileNotFoundError, match=r"^`source` must be an existing.*'photoz'$"):
+        load_images("photoz")
 
 
 def unprepared(monkeypatch, features):
