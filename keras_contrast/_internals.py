@@ -36,6 +36,11 @@ def compile_arguments(model: keras.Model) -> Config:
     return dict(model._compile_config.config) if model.compiled else {}
 
 
+def is_validation_in_fit(arguments: Config) -> bool:
+    """Whether these arguments of `evaluate` come from `fit`, after an epoch."""
+    return bool(arguments.get("_use_cached_eval_dataset"))
+
+
 def variable_index(optimizer: keras.optimizers.Optimizer, variable: Any) -> int:
     """The place of `variable`, or of a replica's copy of it, among those given to `build`."""
     return int(optimizer._get_variable_index(variable))

@@ -74,6 +74,21 @@ def test_the_arguments_of_compile_come_back_unserialised():
     assert _internals.compile_arguments(model)["loss"] is loss
 
 
+def test_validation_in_fit_is_told_from_a_call_of_evaluate():
+    from_fit = []
+
+    class Model(keras.Sequential):
+        def evaluate(self, **arguments):
+            from_fit.append(_internals.is_validation_in_fit(arguments))
+            return super().evaluate(**arguments)
+
+    model, x = Model([keras.layers.Dense(1)]), np.ones((2, 1))
+    model.compile("sgd", "mse")
+    model.fit(x, x, validation_data=(x, x), verbose=0)
+    model.evaluate(x=x, y=x, verbose=0)
+    assert from_fit == [True, False]
+
+
 def test_an_optimizer_knows_the_place_of_a_variable():
     optimizer, variables = keras.optimizers.SGD(), [keras.Variable(1.0), keras.Variable(1.0)]
     optimizer.build(variables)

@@ -119,8 +119,8 @@ class CompiledModel(_internals.ChoosesXla):
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         arguments = named_arguments(super().evaluate, args, kwargs)
-        # `fit` passes its validation data through here after each epoch, already checked.
-        if not arguments.get("_use_cached_eval_dataset"):
+        # `fit` has checked its validation data already.
+        if not _internals.is_validation_in_fit(arguments):
             arguments = _with_tf_arrays(self._with_checked_data(arguments))
         return super().evaluate(**arguments)
 
