@@ -1,6 +1,7 @@
 """Classify from a few labels, denoise and find defects, on pictures that come with the package."""
 
 import argparse
+import logging
 from pathlib import Path
 
 import keras
@@ -93,6 +94,8 @@ if __name__ == "__main__":
     parser.add_argument("--output", type=Path, default=Path("outputs/tour"))
     args = parser.parse_args()
     args.output.mkdir(parents=True, exist_ok=True)
+    # TensorFlow takes our several small models for one that is traced again and again.
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     keras.utils.set_random_seed(0)
     print("Denoising a photograph", flush=True)
     denoise().savefig(args.output / "tour-denoising.png", dpi=90)

@@ -64,7 +64,8 @@ def report_recognizer(
     accuracy = score(model, test)
     result = {"recipe": args.recipe, **(row or {}), "accuracy": accuracy}
     (args.output / "result.json").write_text(json.dumps(result))
-    print(f"{accuracy:.1f}% on the test set" + (f" (paper: {row['paper']}%)" if row else ""))
+    paper = f" (the paper has {row['paper']}% on its own data)" if row else ""
+    print(f"{accuracy:.1f}% on the test set{paper}")
 
 
 def score(model: Recognizer, held_out: Labelled) -> float:
