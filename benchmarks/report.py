@@ -116,7 +116,7 @@ def solver_start() -> Rows:
 
 
 def solver_options() -> Rows:
-    yield ["Option", "Peer", "Our objective", "Ours over the peer's, less 1"]
+    yield ["Option", "Peer", "Our objective", "Relative difference from the peer's"]
     for option, (peer, ours, theirs) in scores("speed/options").items():
         yield [option, peer, f"{ours:.7g}", f"{ours / theirs - 1:.0e}"]
 
