@@ -65,10 +65,10 @@ def conv_path(requested: str, shape: Shape, kernel: Shape, strides: tuple[int, i
     if strides != (1, 1):
         return "direct"
     positions = _batch_size(shape) * (shape[1] - kernel[0] + 1) * (shape[2] - kernel[1] + 1)
-    # Transposes and thin products eat a saving of less than a half.
-    if 2 * _fourier_cost(shape, kernel, fourier_tile(shape, kernel)) < positions * math.prod(
-        kernel
-    ):
+    # Transposes and thin products eat a smaller saving. XLA's own gradients are easier to beat.
+    overhead = 1.5 if _backend.under_xla() else 2
+    fourier = overhead * _fourier_cost(shape, kernel, fourier_tile(shape, kernel))
+    if fourier < positions * math.prod(kernel):
         return "fourier"
     fits = positions * math.prod(kernel[:3]) <= _MOST_PATCH_VALUES
     return "patches" if fits and _backend.under_xla() else "direct"
