@@ -52,10 +52,17 @@ def _keeps_maps(maps: Shape) -> bool:
     return fits and _internals.tf_keeps_freed_memory()
 
 
-def _pays(layer: keras.layers.Layer, shape: Shape, maps: Shape, is_stage: bool) -> bool:
+def _has_strided_filters(layer: keras.layers.Layer) -> bool:
+    """XLA's gradient of such a convolution is slower than TensorFlow's own."""
+    parts = _internals.parts(layer)
+    return any(hasattr(part, "kernel") and max(part.strides) > 1 for part in parts)
+
+
+def _pays(layer: keras.layers.Layer, shape: Shape, maps: Shape, many_passes: bool) -> bool:
     values = math.prod(maps[1:])
     if not _backend.under_xla():
-        return values >= (_FEWEST_STAGE_VALUES if is_stage else _FEWEST_VALUES)
+        fewest = _FEWEST_STAGE_VALUES if many_passes else _FEWEST_VALUES
+        return values >= fewest and not _has_strided_filters(layer)
     # The step is compiled anyway, so the only gain is in large maps that never leave the layer.
     outer = max(math.prod(each[1:]) for each in (shape, layer.compute_output_shape(shape)))
     return values >= _INNER_RATIO * outer and _images_per_piece(layer, maps) <= _MOST_IMAGES
@@ -67,15 +74,16 @@ def fused(
     x: Tensor,
     maps: Shape | None = None,
     *,
-    is_stage: bool = False,
+    many_passes: bool = False,
 ) -> Tensor:
     """`call(x)`, which must depend on nothing but each image of `x` and the weights of `layer`.
 
-    `maps` is the shape of the largest maps that it works on, if those are not `x`.
+    `maps` is the shape of the largest maps that it works on, if those are not `x`. With
+    `many_passes` over them for the compiler to merge, smaller maps are worth compiling.
     """
     shape = tuple(x.shape)
     maps = maps or shape
-    if not (_may_compile(layer, maps) and _pays(layer, shape, maps, is_stage)):
+    if not (_may_compile(layer, maps) and _pays(layer, shape, maps, many_passes)):
         return call(x)
 
     def pure(x: Tensor, *values: Tensor) -> list[Tensor]:

@@ -135,7 +135,9 @@ class Stage(keras.layers.Layer):
         if not repeatable or self.encoder.supports_masking:
             return penalty(features(inputs), training=training)
         maps = self.encoder.compute_output_shape(tuple(inputs.shape))
-        return penalty(fused(self, features, inputs, maps, is_stage=True), training=training)
+        many_passes = any(isinstance(s, LISTAEncoder | layers.LocalContrastNorm) for s in steps)
+        outputs = fused(self, features, inputs, maps, many_passes=many_passes)
+        return penalty(outputs, training=training)
 
     def _features(self, x: Tensor, training: bool | None) -> Tensor:
         steps, absolute = self.steps()[:-1], type(self.rectifier) is AbsRectifier

@@ -226,6 +226,22 @@ def test_subclasses_and_forced_paths_are_left_alone(compiled_calls):
     assert not compiled_calls
 
 
+@pytest.mark.parametrize(
+    ("encoder", "strides", "compiles"),
+    [
+        (layers.LISTAEncoder, 1, True),
+        (layers.LISTAEncoder, 2, False),
+        (layers.TanhEncoder, 1, False),
+    ],
+)
+def test_a_small_stage_compiles_itself_only_where_that_pays(
+    compiled_calls, monkeypatch, encoder, strides, compiles
+):
+    monkeypatch.setattr(fusion, "_FEWEST_VALUES", 10**6)
+    network(models.Stage(encoder(2, 3, strides=strides), layers.AvgPool(2))).predict_on_batch(X)
+    assert bool(compiled_calls) == compiles
+
+
 def test_a_gathered_output_trains_alike(compiled_calls):
     def reorder(x):
         return keras.ops.take(x, [1, 0, 3, 2, 4], axis=0)
