@@ -19,6 +19,11 @@ def is_array(data: Any) -> bool:
     return hasattr(data, "shape")
 
 
+def refuse_empty(x: Any) -> None:
+    if is_array(x) and tuple(x.shape)[:1] == (0,):
+        raise ValueError("`x` must hold at least one sample. Received: an empty array")
+
+
 def to_numpy(values: Any) -> Array:
     return ops.convert_to_numpy(values) if ops.is_tensor(values) else np.asarray(values)
 
@@ -82,8 +87,7 @@ def sample(x: Any, y: Any, count: int, most_values: int = 2**22) -> tuple[Any, A
     back with those batches restored.
     """
     if is_array(x):
-        if not len(x):
-            raise ValueError("`x` must hold at least one sample. Received: an empty array")
+        refuse_empty(x)
         count = min(count, len(x), max(1, most_values // math.prod(x.shape[1:])))
         rows = np.linspace(0, len(x) - 1, count).astype(int)
         return x, to_numpy(x)[rows], None if y is None else to_numpy(y)[rows]

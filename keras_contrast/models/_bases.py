@@ -125,8 +125,7 @@ class CompiledModel(_internals.ChoosesXla):
         return super().evaluate(**arguments)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        if _batches.is_array(x) and tuple(x.shape)[:1] == (0,):
-            raise ValueError("`x` must hold at least one sample. Received: an empty array")
+        _batches.refuse_empty(x)
         arguments = named_arguments(super().predict, (_batches.in_tuples(x), *args), kwargs)
         return super().predict(**_with_tf_arrays(arguments))
 

@@ -288,8 +288,7 @@ class DPSD(SelfSupervisedModel):
 
     def _as_samples(self, x: Any) -> Array:
         x = real("x", x).astype(self.variable_dtype, copy=False)
-        if not len(x):
-            raise ValueError("`x` must hold at least one sample. Received: an empty array")
+        _batches.refuse_empty(x)
         self._ensure_built(x)
         return x
 
