@@ -57,16 +57,16 @@ def test_kernel_multiplier_changes_only_the_stored_kernel():
     assert_allclose(slow.get_weights()[0], 8 * plain.get_weights()[0])
 
 
+def one_lista_step(x, kernel, inhibition, threshold, log_beta):
+    drive = reference.conv(x, kernel)
+    return reference.lista(drive, inhibition, np.abs(threshold), np.exp(log_beta), 1)
+
+
 @pytest.mark.on("tensorflow", "jax", "torch")
 def test_lista_on_maps_large_enough_to_be_summed_in_slices():
     x = normal(2, 45, 41, 1)
     layer = perturb(layers.LISTAEncoder(21, 3, self_inhibition=True), x.shape)
-
-    def formula(x, kernel, inhibition, threshold, log_beta):
-        drive = reference.conv(x, kernel)
-        return reference.lista(drive, inhibition, np.abs(threshold), np.exp(log_beta), 1)
-
-    assert_matches(layer, x, formula, XLA_MODES[-1])
+    assert_matches(layer, x, one_lista_step, XLA_MODES[-1])
 
 
 @pytest.mark.parametrize("batch", [1, 2])
@@ -76,12 +76,7 @@ def test_lista_on_maps_that_are_transposed_in_bands(batch, monkeypatch):
     x = normal(batch, 11, 7, 2)
     assert paths.band_height((batch, 9, 5, 4)) == 3
     layer = perturb(layers.LISTAEncoder(4, 3, self_inhibition=True), x.shape)
-
-    def formula(x, kernel, inhibition, threshold, log_beta):
-        drive = reference.conv(x, kernel)
-        return reference.lista(drive, inhibition, np.abs(threshold), np.exp(log_beta), 1)
-
-    assert_matches(layer, x, formula, xla=True)
+    assert_matches(layer, x, one_lista_step, xla=True)
 
 
 @pytest.mark.parametrize("path", PATHS)
