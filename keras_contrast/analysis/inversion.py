@@ -12,7 +12,7 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast.layers._weights import add_constant_weight
 from keras_contrast.models import Recognizer
-from keras_contrast.models._bases import CompiledModel
+from keras_contrast.models._base.compiled import CompiledModel
 
 
 class _Canvas(CompiledModel):

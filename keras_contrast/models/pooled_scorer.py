@@ -5,7 +5,13 @@ import keras
 from keras_contrast import _checks, layers
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.models._scorers import first_layer
+
+
+def first_layer(units: int, length: float, seed: int | None, **kwargs: Any) -> keras.layers.Dense:
+    initializer = keras.initializers.VarianceScaling(
+        length**2, "fan_in", "untruncated_normal", seed
+    )
+    return keras.layers.Dense(units, kernel_initializer=initializer, **kwargs)
 
 
 @serializable

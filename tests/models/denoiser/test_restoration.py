@@ -11,7 +11,8 @@ from skimage import restoration
 from support import normal
 
 from keras_contrast import data
-from keras_contrast.models import Denoiser, _noise_level, _restoration, pretrained_denoiser
+from keras_contrast.models import Denoiser, pretrained_denoiser
+from keras_contrast.models.denoiser import _noise_level, _restoration
 
 pytestmark = pytest.mark.on("torch")
 COLOUR = data.sample_photographs(grey=False)[0][60:156, 170:266]
@@ -79,7 +80,7 @@ def test_colour_beats_separate_channels(model):
 @pytest.mark.on("tensorflow", "jax")
 def test_large_images_are_compiled_to_the_same_result(model, monkeypatch):
     plain = model.denoise(NOISY, 0.1, views=1)
-    monkeypatch.setattr("keras_contrast.models.denoiser._PIXELS_TO_COMPILE", NOISY.size)
+    monkeypatch.setattr("keras_contrast.models.denoiser._model._PIXELS_TO_COMPILE", NOISY.size)
     assert_allclose(model.denoise(NOISY, 0.1, views=1), plain, atol=1e-5)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._types import Array
-from keras_contrast.models import _noise_level
+from keras_contrast.models.denoiser import _noise_level
 
 # From a grey tile, its σ and the spread of its whole plane, to the clean tile.
 PlaneDenoiser = Callable[[Array, float, float], Array]

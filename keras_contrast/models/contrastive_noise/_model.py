@@ -10,11 +10,11 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers import Whitening
-from keras_contrast.models._noise_contrast import NoiseContrastModel
-from keras_contrast.models._patch_layers import sliding_units
-from keras_contrast.models._references import GaussianReference, MarginalReference
-from keras_contrast.models._scorers import OneLayerScorer, as_nonlinearity
-from keras_contrast.models._self_supervised import has_labels
+from keras_contrast.models._base.noise_contrast import NoiseContrastModel
+from keras_contrast.models._base.self_supervised import has_labels
+from keras_contrast.models.contrastive_noise._patch_layers import sliding_units
+from keras_contrast.models.contrastive_noise._references import GaussianReference, MarginalReference
+from keras_contrast.models.contrastive_noise._scorers import OneLayerScorer, as_nonlinearity
 from keras_contrast.models.pooled_scorer import PooledScorer
 
 _ICA_SAMPLES = 50_000

@@ -7,8 +7,8 @@ from keras import ops
 
 from keras_contrast import _backend
 from keras_contrast._types import Config, Tensor
-from keras_contrast.models._logits import metrics_on_logits
-from keras_contrast.models._self_supervised import SelfSupervisedModel
+from keras_contrast.models._base.logits import metrics_on_logits
+from keras_contrast.models._base.self_supervised import SelfSupervisedModel
 
 
 class NoiseContrastModel(SelfSupervisedModel):

@@ -10,6 +10,7 @@ from keras import ops
 from keras_contrast import _backend, _checks, layers
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Shape, Tensor
+from keras_contrast.models.pooled_scorer import first_layer
 
 _NONLINEARITIES = {
     "symmetric_logistic": layers.SymmetricLogistic,
@@ -35,13 +36,6 @@ def as_nonlinearity(nonlinearity: Any, dtype: Any) -> keras.layers.Layer:
             "nonlinearity", nonlinearity, f"a layer, a Keras activation, or one of {names}"
         ) from None
     return keras.layers.Activation(activation, dtype=dtype)
-
-
-def first_layer(units: int, length: float, seed: int | None, **kwargs: Any) -> keras.layers.Dense:
-    initializer = keras.initializers.VarianceScaling(
-        length**2, "fan_in", "untruncated_normal", seed
-    )
-    return keras.layers.Dense(units, kernel_initializer=initializer, **kwargs)
 
 
 def _initial_length(g: keras.layers.Layer, dimensions: int) -> float:

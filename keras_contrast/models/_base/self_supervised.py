@@ -8,7 +8,7 @@ from keras import ops
 
 from keras_contrast import _backend, _batches
 from keras_contrast._types import Config, Tensor
-from keras_contrast.models._bases import CompiledModel
+from keras_contrast.models._base.compiled import CompiledModel
 
 
 class _WeightedMean(keras.losses.Loss):

@@ -9,7 +9,8 @@ from PIL import Image
 from support import array, call, normal, tensorflow_only
 
 from keras_contrast._ops.resizing import resize
-from keras_contrast.models import NoveltyDetector, _map_scorer
+from keras_contrast.models import NoveltyDetector
+from keras_contrast.models.novelty_detector import _map_scorer
 
 
 def fabric(count, side=32, channels=1, seed=0):

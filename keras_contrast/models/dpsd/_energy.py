@@ -11,8 +11,8 @@ from keras_contrast import _backend, _batches, _checks, _sparse, solvers
 from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._ops.sums import per_sample
 from keras_contrast._types import Array, Config, Tensor
-from keras_contrast.models._layout import Layout
-from keras_contrast.solvers._discriminative import LabelTerm, minimize_energy
+from keras_contrast.models.dpsd._discriminative import LabelTerm, minimize_energy
+from keras_contrast.models.dpsd._layout import Layout
 
 _TINY_ENERGY = 1e-6
 

@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_contrast import _batches
 from keras_contrast._types import Array, Config, Shape
-from keras_contrast.models._dictionary import Dictionary
-from keras_contrast.models._revival import Revival
+from keras_contrast.models.dpsd._dictionary import Dictionary
+from keras_contrast.models.dpsd._revival import Revival
 
 # An atom this close to an earlier one adds nothing.
 _DUPLICATE_COSINE = 0.99

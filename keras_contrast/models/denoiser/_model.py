@@ -13,9 +13,9 @@ from keras_contrast._ops.normalization import local_blur
 from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
-from keras_contrast.models import _noise_level, _restoration
-from keras_contrast.models._adaptive_lista import AdaptiveLISTA
-from keras_contrast.models._self_supervised import SelfSupervisedModel
+from keras_contrast.models._base.self_supervised import SelfSupervisedModel
+from keras_contrast.models.denoiser import _noise_level, _restoration
+from keras_contrast.models.denoiser._adaptive_lista import AdaptiveLISTA
 
 # The window and deviation of the local mean, which bypasses the network.
 _BLUR = (25, 4.0)

@@ -12,10 +12,10 @@ from keras_contrast._ops.resizing import resize, smooth
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers._weights import add_constant_weight
-from keras_contrast.models import _image_lists
-from keras_contrast.models._corruptions import CORRUPTIONS, Draws
-from keras_contrast.models._map_scorer import MapScorer
-from keras_contrast.models._noise_contrast import NoiseContrastModel
+from keras_contrast.models._base.noise_contrast import NoiseContrastModel
+from keras_contrast.models.novelty_detector import _image_lists
+from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS, Draws
+from keras_contrast.models.novelty_detector._map_scorer import MapScorer
 
 # Of the soft maximum. At zero, a wide and faint defect would count no more than its worst cell.
 _TEMPERATURE = 0.7

@@ -13,15 +13,16 @@ from keras_contrast._ops.sums import per_sample
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers import LISTAEncoder, UnrolledLISTA
-from keras_contrast.models import _as_layer, _labels
-from keras_contrast.models._dictionary import Dictionary
-from keras_contrast.models._energy import Energy, compiled_minimize
-from keras_contrast.models._layout import Layout
-from keras_contrast.models._reseeding import AtomReseeding, Survey
-from keras_contrast.models._self_supervised import SelfSupervisedModel
-from keras_contrast.models._steering import SteeredPenalty
+from keras_contrast.models import _labels
+from keras_contrast.models._base.self_supervised import SelfSupervisedModel
+from keras_contrast.models.dpsd import _as_layer
+from keras_contrast.models.dpsd._dictionary import Dictionary
+from keras_contrast.models.dpsd._discriminative import LabelTerm, pool
+from keras_contrast.models.dpsd._energy import Energy, compiled_minimize
+from keras_contrast.models.dpsd._layout import Layout
+from keras_contrast.models.dpsd._reseeding import AtomReseeding, Survey
+from keras_contrast.models.dpsd._steering import SteeredPenalty
 from keras_contrast.solvers._arguments import complete, is_tensor, real
-from keras_contrast.solvers._discriminative import LabelTerm, pool
 
 _RESEEDING_SAMPLES = 2048
 _CODES_PER_BATCH = 2**19

@@ -1,0 +1,1 @@
+"""What several models share: how they plug into Keras, and their losses."""
