@@ -1,9 +1,12 @@
 """Argument checks that word their errors alike."""
 
+import inspect
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
+
+from keras_contrast._types import Config
 
 
 def invalid(name: str, value: Any, expectation: str) -> ValueError:
@@ -47,3 +50,10 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise invalid(name, value, "one of " + ", ".join(map(repr, options)))
     return value
+
+
+def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Config:
+    """The arguments of a call to one of Keras's methods, all by name."""
+    signature = inspect.signature(method)
+    named = dict(signature.bind(*args, **kwargs).arguments)
+    return {**named.pop("kwargs", {}), **named}

@@ -10,9 +10,9 @@ import functools
 import numpy as np
 from keras import ops
 
+from keras_contrast._fusion.reuse import reusable
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import batch_product, transform
-from keras_contrast._ops.reuse import reusable
 from keras_contrast._types import Array, Tensor
 
 Size = tuple[int, int]

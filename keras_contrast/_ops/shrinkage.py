@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_contrast._fusion.reuse import reusable
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import widen
-from keras_contrast._ops.reuse import reusable
 from keras_contrast._ops.sums import scale_channels, sum_positions
 from keras_contrast._types import Tensor
 

@@ -11,8 +11,8 @@ from typing import Any
 from keras import ops
 
 from keras_contrast._backend import materialize
+from keras_contrast._fusion.reuse import reusable
 from keras_contrast._ops import paths
-from keras_contrast._ops.reuse import reusable
 from keras_contrast._types import Tensor
 
 

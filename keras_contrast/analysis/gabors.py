@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_contrast._colour import LUMA
 from keras_contrast._types import Array
-from keras_contrast.data._pixels import LUMA
 
 
 class GaborFits(NamedTuple):

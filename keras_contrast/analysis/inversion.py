@@ -7,15 +7,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _backend, _batches, _checks, _internals
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Array, Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.models import Recognizer
-from keras_contrast.models._base.compiled import CompiledModel
 
 
-class _Canvas(CompiledModel):
+class _Canvas(_internals.ChoosesXla):
     """Its only weight is the input; the network hides in a function, where Keras leaves it be."""
 
     def __init__(self, network: Callable[[Tensor], Tensor], start: Array) -> None:
@@ -23,6 +22,9 @@ class _Canvas(CompiledModel):
         self.network = lambda x: network(x)
         self.images = add_constant_weight(self, "images", start, start.shape)
         self.built = True
+
+    def _wants_xla(self) -> bool:
+        return _backend.should_add_xla(self)
 
     def call(self, _: Tensor) -> Tensor:
         return widen(self.network(ops.convert_to_tensor(self.images)))

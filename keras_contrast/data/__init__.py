@@ -3,15 +3,15 @@
 Images are float32 in [0, 1], shaped `(h, w, 1)` or `(h, w, 3)`.
 """
 
-from keras_contrast.data._decoding import read_image
+from keras_contrast.data._decoding.images import read_image
 from keras_contrast.data._grid import grid_patches, reassemble_patches
 from keras_contrast.data._labels import LabelledImages, mean_per_class_accuracy, split_per_class
-from keras_contrast.data._listing import MissingSplitError
 from keras_contrast.data._loading import load_images, load_labelled
 from keras_contrast.data._patches import extract_patches
 from keras_contrast.data._pixels import fit_longest_side, letterbox
 from keras_contrast.data._samples import sample_photographs, sample_textures
-from keras_contrast.data._sources import list_images
+from keras_contrast.data._sources.listing import MissingSplitError
+from keras_contrast.data._sources.opening import list_images
 from keras_contrast.data._streaming import stream_patches
 
 __all__ = [

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.data._scale import white_of
+from keras_contrast.data._decoding.scale import white_of
 
 
 def grid_patches(image: ArrayLike, size: int, *, stride: int = 1) -> Array:

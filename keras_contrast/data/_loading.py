@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast._colour import with_channels
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import Range, Size, Source, seeded, warn
 from keras_contrast.data._labels import LabelledImages, interleave_classes
-from keras_contrast.data._listing import Listing
-from keras_contrast.data._pixels import resized, with_channels
-from keras_contrast.data._sources import open_source
+from keras_contrast.data._pixels import resized
+from keras_contrast.data._sources.listing import Listing
+from keras_contrast.data._sources.opening import open_source
 
 
 def load_images(

@@ -8,15 +8,6 @@ from numpy.typing import ArrayLike
 from keras_contrast import _checks
 from keras_contrast._types import Array
 
-# Rec. 601, the Y of YUV.
-LUMA = np.array([0.299, 0.587, 0.114], "float32")
-
-
-def with_channels(image: Array, grey: bool) -> Array:
-    if image.shape[-1] == (1 if grey else 3):
-        return image
-    return (image @ LUMA).clip(0, 1)[..., None] if grey else image.repeat(3, axis=-1)
-
 
 def resized(image: Array, height: int, width: int, how: str) -> Array:
     h, w = image.shape[:2]

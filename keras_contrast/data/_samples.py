@@ -5,13 +5,13 @@ from importlib import resources
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast._colour import with_channels
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import seeded
-from keras_contrast.data._decoding import read_image
+from keras_contrast.data._decoding.images import read_image
 from keras_contrast.data._labels import LabelledImages
-from keras_contrast.data._listing import choose_splits
 from keras_contrast.data._patches import extract_patches
-from keras_contrast.data._pixels import with_channels
+from keras_contrast.data._sources.listing import choose_splits
 
 _PHOTOGRAPHS = (
     "astronaut.png",

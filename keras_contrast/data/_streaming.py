@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast._colour import with_channels
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import Range, Source, seeded, warn
-from keras_contrast.data._decoding import read_size, read_stored
+from keras_contrast.data._decoding.images import read_size, read_stored
+from keras_contrast.data._decoding.scale import Scale
 from keras_contrast.data._patches import extract_patches
-from keras_contrast.data._pixels import with_channels
-from keras_contrast.data._scale import Scale
-from keras_contrast.data._sources import find_files, scale_of
+from keras_contrast.data._sources.opening import find_files, scale_of
 
 _POOL_PATCHES = 2**16
 _POOL_BYTES = 2**27

@@ -6,8 +6,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from keras_contrast import _checks, solvers
+from keras_contrast._batches.values import unmasked
 from keras_contrast._types import Array
-from keras_contrast.solvers._arguments import unmasked
 
 FLOATS = [np.float64, np.float32]
 _ALGORITHMS = "lasso_lars", "lasso_cd", "omp", "threshold"

@@ -7,9 +7,9 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_array, validate_data
 
 from keras_contrast import _checks, solvers
+from keras_contrast._batches.values import unmasked
 from keras_contrast._types import Array
 from keras_contrast.estimators._coder import FLOATS, Coding
-from keras_contrast.solvers._arguments import unmasked
 
 # A batch's weight in the running sums grows like its number to this power.
 _FORGETTING = 10

@@ -8,8 +8,8 @@ from keras_contrast import _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.shrinkage import reflect
 from keras_contrast._types import Config, Tensor
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers._bases import ElementwiseLayer
-from keras_contrast.layers._weights import add_constant_weight
 
 
 class DeadZoneLayer(ElementwiseLayer):

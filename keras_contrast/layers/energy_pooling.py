@@ -8,7 +8,7 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._weights import WeightOptions
+from keras_contrast._weights import WeightOptions
 
 
 @serializable

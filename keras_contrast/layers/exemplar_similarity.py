@@ -9,7 +9,7 @@ from keras_contrast import _backend, _batches, _checks, _internals
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 
 _TINY = 1e-12
 

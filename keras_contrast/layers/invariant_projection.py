@@ -10,7 +10,7 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import times_transposed
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 
 _MOST_PAIRS = 4000
 

@@ -10,8 +10,8 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._ops.shrinkage import hinge_power
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Tensor
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers._bases import ElementwiseLayer
-from keras_contrast.layers._weights import add_constant_weight
 
 _ETA_RANGE = (1.1, 4.0)
 

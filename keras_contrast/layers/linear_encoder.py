@@ -1,7 +1,7 @@
-from keras_contrast._ops.reuse import reusable
+from keras_contrast._fusion.reuse import reusable
 from keras_contrast._saving import serializable
 from keras_contrast._types import Tensor
-from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers.encoder import Encoder
 
 
 @serializable

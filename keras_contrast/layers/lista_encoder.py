@@ -9,8 +9,8 @@ from keras_contrast._ops.products import project
 from keras_contrast._ops.shrinkage import GainedShrinkage
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._encoder import Encoder
-from keras_contrast.layers._weights import WeightOptions, fan_in_multiplier, scaled
+from keras_contrast._weights import WeightOptions, fan_in_multiplier, scaled
+from keras_contrast.layers.encoder import Encoder
 from keras_contrast.layers.smooth_shrink import BETA_RANGE, SmoothShrink
 
 

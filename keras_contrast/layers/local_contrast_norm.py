@@ -1,7 +1,7 @@
 from typing import Any
 
 from keras_contrast import _checks
-from keras_contrast._ops.fusion import fused
+from keras_contrast._fusion.fusing import fused
 from keras_contrast._ops.normalization import contrast_normalize
 from keras_contrast._ops.paths import BLUR_PATHS
 from keras_contrast._saving import serializable

@@ -8,14 +8,14 @@ import numpy as np
 from keras import ops
 
 from keras_contrast import _backend, _batches, _checks, _internals
-from keras_contrast._moments import mean_and_covariance
+from keras_contrast._batches.moments import mean_and_covariance
+from keras_contrast._batches.reservoir import sample_windows
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
-from keras_contrast._reservoir import sample_windows
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers._bases import ImageLayer, window_counts
-from keras_contrast.layers._weights import add_constant_weight
 
 _LARGEST_PATCH = 8192
 _MOST_PATCHES, _MOST_VALUES, _PATCHES_AT_ONCE = 50_000, 2**26, 4096

@@ -8,8 +8,8 @@ from keras_contrast import _checks
 from keras_contrast._ops.shrinkage import GainedShrinkage, reflect
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast._weights import WeightOptions, add_constant_weight
 from keras_contrast.layers._bases import ImageLayer
-from keras_contrast.layers._weights import WeightOptions, add_constant_weight
 
 # Outside this range float32 cannot tell the function from its limit, and rounding takes over.
 BETA_RANGE = (1e-2, 1e6)

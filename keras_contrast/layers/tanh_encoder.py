@@ -2,11 +2,11 @@ from typing import Any
 
 from keras import ops
 
-from keras_contrast._ops.reuse import reusable
+from keras_contrast._fusion.reuse import reusable
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._encoder import Encoder
-from keras_contrast.layers._weights import WeightOptions
+from keras_contrast._weights import WeightOptions
+from keras_contrast.layers.encoder import Encoder
 
 
 @serializable

@@ -10,8 +10,8 @@ from keras_contrast import _backend, _checks, _sparse
 from keras_contrast._ops.shrinkage import reflect
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
+from keras_contrast._weights import WeightOptions, add_constant_weight
 from keras_contrast.layers._bases import ImageLayer
-from keras_contrast.layers._weights import WeightOptions, add_constant_weight
 
 # Step sizes must grow severalfold while the filters move by a little. Saved weights depend on this.
 _STEP_PACE = 8.0

@@ -8,11 +8,11 @@ import numpy as np
 from keras import ops
 
 from keras_contrast import _backend, _batches, _checks, _internals
-from keras_contrast._moments import mean_and_covariance
+from keras_contrast._batches.moments import mean_and_covariance
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 
 _LARGEST_DIMENSION = 8192
 # Variances below this share of the largest one are rounding errors of float32 data.

@@ -5,15 +5,15 @@ import numpy as np
 from keras import ops
 
 from keras_contrast import _backend, _batches, _checks, _internals
-from keras_contrast._moments import mean_and_covariance
+from keras_contrast._batches.moments import mean_and_covariance
+from keras_contrast._colour import LUMA
 from keras_contrast._ops.normalization import contrast_normalize
 from keras_contrast._ops.precision import constant_like, widen
 from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.data._pixels import LUMA
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers._bases import ImageLayer
-from keras_contrast.layers._weights import add_constant_weight
 from keras_contrast.layers.local_contrast_norm import checked_floor
 
 # ITU-R BT.601: U and V are scaled differences of blue and red from the luminance.

@@ -5,12 +5,12 @@ from typing import Any
 import keras
 
 from keras_contrast import _checks, layers
-from keras_contrast._ops.fusion import fused
-from keras_contrast._ops.reuse import reusable
+from keras_contrast._fusion.fusing import fused
+from keras_contrast._fusion.reuse import reusable
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
-from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers.encoder import Encoder
 
 # These draw no random numbers and keep no state, so they may run again in the backward pass.
 _REPEATABLE = (

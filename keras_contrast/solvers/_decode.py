@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_contrast import _batches, _checks, _sparse
+from keras_contrast._batches.values import is_tensor, real
 from keras_contrast._saving import serializable
 from keras_contrast._types import Tensor
 from keras_contrast.solvers import _arguments
@@ -47,7 +48,7 @@ def decode(codes: Any, dictionary: Any, *, padding: str = "valid") -> Any:
         (1, 6, 6, 1)
     """
     _checks.choice("padding", padding, ("valid", "full"))
-    on_tensors = _arguments.is_tensor(codes) or _arguments.is_tensor(dictionary)
+    on_tensors = is_tensor(codes) or is_tensor(dictionary)
     codes, dictionary = _operand("codes", codes), _operand("dictionary", dictionary)
     shape, atoms = tuple(codes.shape), tuple(dictionary.shape)
     if len(shape) != len(atoms) or len(shape) not in (2, 3, 4) or shape[-1] != atoms[0]:
@@ -56,7 +57,7 @@ def decode(codes: Any, dictionary: Any, *, padding: str = "valid") -> Any:
     if padding == "full" and any(side is not None and side < taps for side, taps in pairs):
         raise _checks.invalid("codes.shape", shape, f"no smaller than {atoms} atoms, when padded")
     if on_tensors:
-        parts = (p if _arguments.is_tensor(p) else p.astype("float32") for p in (codes, dictionary))
+        parts = (p if is_tensor(p) else p.astype("float32") for p in (codes, dictionary))
         return Decode(padding)(*parts)
     dtype = _arguments.precision(codes)
     if len(shape) == 2:
@@ -66,8 +67,8 @@ def decode(codes: Any, dictionary: Any, *, padding: str = "valid") -> Any:
 
 
 def _operand(name: str, values: Any) -> Any:
-    if not _arguments.is_tensor(values):
-        return _arguments.real(name, values)
+    if not is_tensor(values):
+        return real(name, values)
     if "complex" in (dtype := keras.backend.standardize_dtype(values.dtype)):
         raise _checks.invalid(f"{name}.dtype", dtype, "real")
     return values

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast._batches.values import complete
 from keras_contrast.solvers import _arguments
 from keras_contrast.solvers._problem import NEGLIGIBLE
 from keras_contrast.solvers._result import ConvergenceWarning, SparseCodeResult
@@ -39,7 +40,7 @@ def omp(
         array([[ 3.,  0., -2.]])
     """
     x, mask = _arguments.signals(x, mask)
-    dictionary = _arguments.complete("dictionary", dictionary).astype("float64")
+    dictionary = complete("dictionary", dictionary).astype("float64")
     if x.ndim != 2 or dictionary.shape[1:] != x.shape[1:] or not dictionary.size:
         raise ValueError(
             "`x` and `dictionary` must be (n, features) and (atoms, features). "

@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 
 from keras_contrast import _backend, _checks
+from keras_contrast._batches.values import complete
 from keras_contrast._types import Array
 from keras_contrast.solvers import _arguments, _pieces
 from keras_contrast.solvers._problem import NEGLIGIBLE, Lasso, Solution, atom_lengths, code_shape
@@ -116,7 +117,7 @@ def sparse_code(
         (0.09, True)
     """
     x, mask = _arguments.signals(x, mask)
-    dictionary = _arguments.complete("dictionary", dictionary).astype("float64")
+    dictionary = complete("dictionary", dictionary).astype("float64")
     _arguments.check_shapes(x, dictionary, _checks.choice("padding", padding, ("valid", "full")))
     l1, groups = _arguments.penalties(l1, groups, len(dictionary))
     problem = Lasso(

@@ -1,11 +1,11 @@
 """Pre-training without labels, classifiers in closed form, and the papers' procedures."""
 
 from keras_contrast._callbacks import ParameterChangeStopping
-from keras_contrast.training._clustering import kmeans_filters
-from keras_contrast.training._layerwise import pretrain
-from keras_contrast.training._pretraining import Pretraining
-from keras_contrast.training._protocol import fit_protocol
-from keras_contrast.training._ridge import fit_ridge_classifier
+from keras_contrast.training._pretraining.clustering import kmeans_filters
+from keras_contrast.training._pretraining.layerwise import pretrain
+from keras_contrast.training._pretraining.sparse import Pretraining
+from keras_contrast.training._protocol.fitting import fit_protocol
+from keras_contrast.training._ridge.classifier import fit_ridge_classifier
 from keras_contrast.training._transfer import transfer_filters
 
 __all__ = [

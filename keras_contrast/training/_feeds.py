@@ -12,9 +12,9 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._fingerprint import describe
+from keras_contrast._labels import check_labels
 from keras_contrast._types import Array, Shape
 from keras_contrast.data._labels import UNLABELLED, flat_labels
-from keras_contrast.models._labels import check_labels
 
 
 class ArrayFeed(keras.utils.PyDataset):

@@ -5,7 +5,7 @@ import numpy as np
 
 from keras_contrast import _checks
 from keras_contrast.layers import LISTAEncoder
-from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import DPSD, ContrastiveNoise, Recognizer, Stage
 
 

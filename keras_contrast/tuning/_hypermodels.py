@@ -7,9 +7,9 @@ import keras_tuner
 import numpy as np
 
 from keras_contrast import _batches, _checks
+from keras_contrast._checks import named_arguments
+from keras_contrast._labels import label_crossentropy
 from keras_contrast._types import Array, Config
-from keras_contrast.models._base.compiled import named_arguments
-from keras_contrast.models._labels import label_crossentropy
 from keras_contrast.tuning._internals import SaveBestEpoch
 
 Range = Sequence[float]

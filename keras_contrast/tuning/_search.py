@@ -13,8 +13,8 @@ import keras_tuner
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast._monitoring import DIRECTIONS
 from keras_contrast._types import Array
-from keras_contrast.models._monitoring import DIRECTIONS
 from keras_contrast.tuning import _coverage, _records, _tuners
 from keras_contrast.tuning._hypermodels import RangeHyperModel
 from keras_contrast.tuning._internals import create_objective

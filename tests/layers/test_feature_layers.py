@@ -12,7 +12,7 @@ from scipy.linalg import sqrtm
 from support import array, assert_matches, normal
 
 from keras_contrast import data, layers
-from keras_contrast._reservoir import sample_windows
+from keras_contrast._batches.reservoir import sample_windows
 from keras_contrast.layers import invariant_projection
 
 IMAGES = data.sample_textures(12, per_class=6)[0] * [1.0, 0.5, 0.2] + 0.02 * normal(18, 12, 12, 3)

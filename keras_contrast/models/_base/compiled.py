@@ -1,23 +1,16 @@
 """How every model plugs into `compile`, `fit`, `evaluate`, `predict` and `export`."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from keras_contrast import _backend, _batches, _internals
+from keras_contrast._checks import named_arguments
+from keras_contrast._monitoring import FiniteLoss, with_directions
 from keras_contrast._types import Array, Config, Shape
-from keras_contrast.models._monitoring import FiniteLoss, with_directions
 
 _DATA = ("x", "y", "sample_weight")
-
-
-def named_arguments(method: Any, args: tuple[Any, ...], kwargs: Config) -> Config:
-    """The arguments of a call to one of Keras's methods, all by name."""
-    signature = inspect.signature(method)
-    named = dict(signature.bind(*args, **kwargs).arguments)
-    return {**named.pop("kwargs", {}), **named}
 
 
 def _tf_arrays(arguments: Config) -> tuple[Any, ...] | None:

@@ -9,7 +9,7 @@ from keras import ops
 
 from keras_contrast._backend import standard_normal
 from keras_contrast._types import Array, Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 
 _QUANTILES = 2048
 

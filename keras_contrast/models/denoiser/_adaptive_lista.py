@@ -12,7 +12,7 @@ from keras_contrast import _backend
 from keras_contrast._ops.shrinkage import magnitude, soft_threshold
 from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
 from keras_contrast._types import Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers.unrolled_lista import UnrolledLISTA
 
 # The couplings and momenta must move further than the atoms. Saved weights depend on this.

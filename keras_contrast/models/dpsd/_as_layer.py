@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._types import Array, Config, Shape
-from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers.encoder import Encoder
 
 OPTIONS = ("strides", "padding", "data_format", "name", "trainable")
 

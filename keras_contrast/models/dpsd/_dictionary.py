@@ -9,7 +9,7 @@ from keras import ops
 from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Array, Shape, Tensor
-from keras_contrast.layers._weights import scaled
+from keras_contrast._weights import scaled
 from keras_contrast.models.dpsd._layout import Layout
 
 

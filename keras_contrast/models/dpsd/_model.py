@@ -6,14 +6,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _batches, _checks, _labels
+from keras_contrast._batches.values import complete, is_tensor, real
 from keras_contrast._ops.precision import constant_like, widen
 from keras_contrast._ops.shrinkage import magnitude
 from keras_contrast._ops.sums import per_sample
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers import LISTAEncoder, UnrolledLISTA
-from keras_contrast.models import _labels
 from keras_contrast.models._base.self_supervised import SelfSupervisedModel
 from keras_contrast.models.dpsd import _as_layer
 from keras_contrast.models.dpsd._dictionary import Dictionary
@@ -22,7 +22,6 @@ from keras_contrast.models.dpsd._energy import Energy, compiled_minimize
 from keras_contrast.models.dpsd._layout import Layout
 from keras_contrast.models.dpsd._reseeding import AtomReseeding, Survey
 from keras_contrast.models.dpsd._steering import SteeredPenalty
-from keras_contrast.solvers._arguments import complete, is_tensor, real
 
 _RESEEDING_SAMPLES = 2048
 _CODES_PER_BATCH = 2**19

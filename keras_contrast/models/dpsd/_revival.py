@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_contrast._types import Array
 from keras_contrast.layers import UnrolledLISTA
-from keras_contrast.layers._encoder import Encoder
+from keras_contrast.layers.encoder import Encoder
 
 _ONE_LAYER_ENCODERS = (
     Encoder,

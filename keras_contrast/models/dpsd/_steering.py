@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_contrast._types import Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 
 # The share of active codes falls about as the square of the weight, so this cannot overshoot.
 _LARGEST_LOG_STEP = 0.1

@@ -11,7 +11,7 @@ from keras_contrast import _batches, _checks
 from keras_contrast._ops.resizing import resize, smooth
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
-from keras_contrast.layers._weights import add_constant_weight
+from keras_contrast._weights import add_constant_weight
 from keras_contrast.models._base.noise_contrast import NoiseContrastModel
 from keras_contrast.models.novelty_detector import _image_lists
 from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS, Draws

@@ -5,16 +5,16 @@ from typing import Any
 import keras
 
 from keras_contrast import _checks, _internals
+from keras_contrast._labels import check_labels, label_crossentropy
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
-from keras_contrast.layers._weights import fan_in_multiplier
+from keras_contrast._weights import fan_in_multiplier
 from keras_contrast.models._base.compiled import CompiledModel
 from keras_contrast.models._base.logits import (
     BINARY_CROSSENTROPIES,
     loss_on_logits,
     metrics_on_logits,
 )
-from keras_contrast.models._labels import check_labels, label_crossentropy
 from keras_contrast.models.recognizer._dropout import PairwiseDropout
 from keras_contrast.models.stage import build_in_turn
 

@@ -1,0 +1,1 @@
+"""How a layer compiles itself on TensorFlow."""

@@ -1,0 +1,1 @@
+"""Learning a model's layers one after another, without labels."""

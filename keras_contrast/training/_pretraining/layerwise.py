@@ -1,0 +1,319 @@
+"""Pre-training a model's layers one after another, from the bottom up."""
+
+import dataclasses
+import math
+import os
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_contrast import _checks, layers
+from keras_contrast._fingerprint import describe
+from keras_contrast._internals import parts
+from keras_contrast._types import Array, Config
+from keras_contrast.data._labels import UNLABELLED
+from keras_contrast.layers.encoder import Encoder
+from keras_contrast.models import ContrastiveNoise
+from keras_contrast.training._checkpoints import Checkpoints
+from keras_contrast.training._feeds import ArrayFeed
+from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
+from keras_contrast.training._pretraining.adapting import adapt, is_adaptable
+from keras_contrast.training._pretraining.clustering import (
+    spherical_kmeans,
+    unit_rows,
+    whitening_matrix,
+    with_contrast,
+    without_means,
+)
+from keras_contrast.training._pretraining.inputs import LayerInputs
+from keras_contrast.training._pretraining.pool import ImagePool, is_files
+from keras_contrast.training._pretraining.sparse import Pretraining, SparseLearner, channel_axis
+from keras_contrast.training._structure import (
+    Place,
+    check_nothing_is_frozen,
+    expected_shape,
+    opened,
+    places,
+    sequential,
+)
+
+_METHODS = ("psd", "dpsd", "contrastive", "kmeans", "random")
+_PATCHES_PER_UNIT, _FEWEST_PATCHES = 40, 40_000
+_ACTIVE_CODES, _FISTA_ITERATIONS = 10, 10
+_KMEANS_ROUNDS_PER_EPOCH = 4
+_WHITENING_RIDGE = 0.1
+_CONTRASTIVE_BATCH, _CONTRASTIVE_RATE, _CONTRASTIVE_PASSES_PER_EPOCH = 500, 0.03, 4
+_CONTRASTIVE_VARIANCE = 0.9
+_MEASURED_PATCHES = 5000
+
+
+@dataclasses.dataclass
+class Pretrainer:
+    pool: ImagePool
+    checkpoints: Checkpoints
+    seed: int | None
+    verbose: int
+
+    def inputs(self, place: Place) -> LayerInputs:
+        return LayerInputs(place, self.pool, self.seed, self.verbose)
+
+    def train_sparsely(
+        self,
+        phase: str,
+        place: Place,
+        settings: Pretraining,
+        classes: int | None,
+        *,
+        convolutional: bool = False,
+        from_unlabelled: bool = False,
+    ) -> None:
+        """Train an encoder to predict sparse codes: by PSD, or with `classes` by DPSD."""
+        announce(f"Pre-training {place.layer.name}", self.verbose)
+        learner, inputs = self._learner(place.layer, settings, convolutional), self.inputs(place)
+        if from_unlabelled or not classes:
+            x, _ = learner.draw(inputs, labelled=False)
+            learner.learn(f"{phase}_unlabelled" if classes else phase, x, None, None)
+        if classes:
+            learner.learn(phase, *learner.draw(inputs, labelled=True), classes)
+
+    def _learner(
+        self, encoder: Encoder, settings: Pretraining, convolutional: bool = False
+    ) -> SparseLearner:
+        return SparseLearner(
+            encoder, settings, convolutional, self.checkpoints, self.seed, self.verbose
+        )
+
+    def train(self, phase: str, place: Place, method: str, settings: Pretraining) -> None:
+        """Train an encoder by any method."""
+        encoder, labels = place.layer, self.pool.labels
+        classes = int(labels.max()) + 1 if method == "dpsd" else None
+        both = bool(classes and (labels == UNLABELLED).any())
+        if method in ("psd", "dpsd") and not isinstance(encoder, layers.LinearEncoder):
+            self.train_sparsely(phase, place, settings, classes, from_unlabelled=both)
+            return
+        announce(f"Pre-training {encoder.name}", self.verbose)
+        inputs = self.inputs(place)
+
+        def draw(labelled: bool) -> tuple[Array, Array]:
+            size = encoder.kernel_size or (1, 1)
+            x, y = inputs.windows(size, settings.patches, channel_axis(encoder), labelled)
+            return x.reshape(len(x), -1), y
+
+        rows, y = draw(labelled=bool(classes) and not both)
+        # Atoms make good filters only for patches that are white.
+        matrix = None if _has_white_patches(place) else _whitening(rows, encoder.name)
+        white = rows if matrix is None else rows @ matrix
+        if method in ("psd", "dpsd"):
+            learner = self._learner(_predictor(encoder.units, white.shape[1], self.seed), settings)
+            if both:
+                learner.learn(f"{phase}_unlabelled", white, None, None)
+                rows, y = draw(labelled=True)
+                white = rows if matrix is None else rows @ matrix
+            learner.learn(phase, white, y if classes else None, classes)
+            atoms = learner.atoms
+        elif method == "contrastive":
+            atoms = self._contrast(phase, with_contrast(white), encoder.units, settings.epochs)
+        elif method == "kmeans":
+            rounds = _KMEANS_ROUNDS_PER_EPOCH * settings.epochs
+            atoms = spherical_kmeans(with_contrast(white), encoder.units, rounds, either_sign=True)
+        else:
+            atoms = np.random.default_rng(self.seed).normal(size=(encoder.units, white.shape[1]))
+        filters = unit_rows(np.asarray(atoms)).T
+        _set_filters(encoder, filters if matrix is None else matrix @ filters, rows)
+
+    def _contrast(self, phase: str, x: Array, units: int, epochs: int) -> Array:
+        # Whitened, the faintest directions would give noise away, and take up the units.
+        variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(x.T)))[::-1]
+        strong = np.searchsorted(variances.cumsum(), _CONTRASTIVE_VARIANCE * variances.sum()) + 1
+        components = int(self.checkpoints.settle(f"{phase}_components", int(strong)))
+        whitening = layers.Whitening(components, dtype="float32")
+        whitening.adapt(x)
+        model = ContrastiveNoise(
+            units, "squared_threshold", whitening=whitening, seed=self.seed, dtype="float32"
+        )
+        model.build(x.shape)
+        feed = ArrayFeed(x, None, _CONTRASTIVE_BATCH, self.seed)
+        epochs *= _CONTRASTIVE_PASSES_PER_EPOCH
+        model.compile(cosine_adam(_CONTRASTIVE_RATE, epochs * len(feed)))
+        if remaining := remaining_epochs(phase, model, epochs, self.checkpoints):
+            run_phase(phase, model, feed, remaining, self.checkpoints, verbose=self.verbose)
+        return model.features
+
+
+def _predictor(units: int, size: int, seed: int | None) -> Encoder:
+    """The encoder that gives DPSD its starting codes, where only the atoms are wanted."""
+    encoder = layers.LISTAEncoder(units, steps=0, seed=seed, dtype="float32")
+    encoder.build((None, size))
+    return encoder
+
+
+def _has_white_patches(place: Place) -> bool:
+    """Whether an encoder sees one position of a whitening layer; neighbours are not white."""
+    if not place.below or place.layer.kernel_size not in (None, (1, 1)):
+        return False
+    *_, source = places(place.below[-1])
+    return isinstance(source.layer, layers.PatchWhitening | layers.Whitening)
+
+
+def _whitening(rows: Array, name: str) -> Array:
+    """The matrix that removes a patch's mean and whitens the rest."""
+    centring = np.eye(rows.shape[1], dtype="float32") - (rows.shape[1] > 1) / rows.shape[1]
+    centred = without_means(rows, f"The input of {name}")
+    return centring @ whitening_matrix(centred, _WHITENING_RIDGE)
+
+
+def _set_filters(encoder: Encoder, filters: Array, rows: Array) -> None:
+    """Make the columns of `filters` the kernel, with responses to `rows` of unit size."""
+    kernel = filters.reshape(encoder.kernel.shape) * encoder.connection_table
+    responses = rows[:_MEASURED_PATCHES] @ kernel.reshape(filters.shape)
+    if not (size := np.sqrt(np.mean(np.square(responses)))):
+        raise ValueError(f"The input of {encoder.name} must vary. Received: flat patches only")
+    encoder.set_kernel(kernel / size)
+
+
+def _learners(model: keras.Model) -> list[Place]:
+    """Each layer that learns, at its first use."""
+    found: dict[int, Place] = {}
+    for place in places(model):
+        layer = place.layer
+        if not (isinstance(layer, keras.layers.Layer) and layer.trainable):
+            continue
+        if isinstance(layer, Encoder):
+            check_nothing_is_frozen(layer)
+        if isinstance(layer, Encoder) or is_adaptable(layer):
+            found.setdefault(id(layer), place)
+        elif any(
+            isinstance(p, Encoder | layers.UnrolledLISTA) and p.trainable for p in parts(layer)
+        ):
+            raise ValueError(
+                f"`pretrain` cannot train {layer.name}, a {type(layer).__name__}. It trains a "
+                "LinearEncoder, LISTAEncoder or TanhEncoder that stands directly in a model or a "
+                "Stage. Set trainable=False to pass over the layer."
+            )
+    if not any(isinstance(place.layer, Encoder) for place in found.values()):
+        raise ValueError(
+            "`model` must hold a trainable LinearEncoder, LISTAEncoder or TanhEncoder. "
+            f"Received: {model.name}, which has none"
+        )
+    return list(found.values())
+
+
+def _warn_of_rescaling(model: keras.Model) -> None:
+    first = next(places(model)).layer
+    if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) <= 1 / 127:
+        warnings.warn(
+            f"Files load as floats in [0, 1], but {first.name} seems to expect pixels up to 255. "
+            "Pass such pixels as an array or a data set, or pre-train the layers after it.",
+            stacklevel=3,
+        )
+
+
+def _settings(encoder: Encoder, given: Config) -> Pretraining:
+    size = math.prod(encoder.kernel.shape[:-1])
+    defaults: Config = {"patches": max(_FEWEST_PATCHES, _PATCHES_PER_UNIT * encoder.units)}
+    # Each step has a cost that grows with the units alone, which a larger batch spreads.
+    defaults |= {"batch_size": min(max(128, encoder.units // 2), 512)}
+    defaults |= {"max_iterations": _FISTA_ITERATIONS}
+    if "l1" not in given:
+        active = min(_ACTIVE_CODES, size / 4, encoder.units / 4)
+        defaults["sparsity"] = min(1 - active / encoder.units, 0.999)
+    return Pretraining(**{**defaults, **given}, classifier_input="magnitude")
+
+
+def pretrain(
+    model: keras.Model,
+    x: Any,
+    y: Any = None,
+    *,
+    method: str = "psd",
+    patches: int | None = None,
+    epochs: int = 2,
+    sparsity: float | None = None,
+    l1: float | None = None,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    seed: int | None = 0,
+    verbose: int = 1,
+) -> dict[str, dict[str, list[float]]]:
+    """Train each encoder of a model, in place and from the bottom up, on what lies below it.
+
+    On the way it adapts the package's whitening and normalising layers, and Keras's
+    `Normalization` and `BatchNormalization`. Other layers, and any with `trainable=False`, stay
+    as they are. Each layer learns from a random sample of up to 4,000 images, fewer if they are
+    large, so neither time nor memory grows with the data.
+
+    Args:
+        model: A `Sequential`, a functional model or a `Recognizer`, with one input and at least
+            one `LinearEncoder`, `LISTAEncoder` or `TanhEncoder`.
+        x: An array of images, a list of images of mixed sizes, a data set of batches, or a folder
+            or list of files. Arrays reach the model as they are; files load as floats in [0, 1].
+            Use the model on the same scale afterwards. Only the start of a generator or an
+            endless data set is read, so shuffle those.
+        y: Class numbers for `"dpsd"`, with −1 for an unlabelled image. A data set holds its own.
+        method: `"psd"` learns sparse codes, and `"dpsd"` then adds the label term.
+            `"contrastive"` tells patches from noise, and `"kmeans"` clusters them. `"random"`
+            learns no filters but adapts all else, as a control.
+        patches: How many patches each encoder learns from; by default 40 for each unit, and at
+            least 40,000.
+        epochs: Passes over them. `"contrastive"` and `"kmeans"` make four quick ones for each.
+        sparsity: The share of zero codes to aim at; by default about ten codes are active.
+        l1: A fixed penalty instead, in units of the standard deviation of each encoder's input.
+        checkpoint_dir: Where to save every finished layer and epoch. The same call then resumes
+            there, and one with other settings or data is refused. The initial weights are not
+            compared: all of the model's are restored from the directory.
+        seed: Seeds the sample and the learning.
+        verbose: As in `fit`.
+
+    Returns:
+        The logs of each epoch, under `"pretraining_1"` for the first encoder, and so on.
+
+    Examples:
+        >>> x, _, _ = kc.data.sample_textures(16, per_class=8)
+        >>> model = keras.Sequential([kc.layers.PatchWhitening(5), kc.layers.LinearEncoder(8)])
+        >>> _ = pretrain(model, x, method="kmeans", verbose=0)
+        >>> round(float(model.predict_on_batch(x).std()), 1)
+        1.0
+    """
+    _checks.choice("method", method, _METHODS)
+    options = {"patches": patches, "epochs": epochs, "sparsity": sparsity, "l1": l1}
+    given: Config = {name: value for name, value in options.items() if value is not None}
+    Pretraining(**given)
+    for name in ("l1", "sparsity"):
+        if name in given and method not in ("psd", "dpsd"):
+            raise _checks.invalid(name, given[name], f"None, as {method!r} has no sparse codes")
+    if l1 is not None and sparsity is not None:
+        raise _checks.invalid("l1", l1, "None if `sparsity` is given")
+    pool = ImagePool.of(x, y, seed, expected_shape(model), with_labels=method == "dpsd")
+    if method == "dpsd" and len(set(pool.labels) - {UNLABELLED}) < 2:
+        raise ValueError("method='dpsd' needs labels of two or more classes, in `y` or a data set.")
+    if y is not None and method != "dpsd":
+        raise _checks.invalid("method", method, "'dpsd' to use the labels in `y`")
+    graph = opened(model, pool.shape)
+    learners, whole = _learners(graph), sequential([model], pool.shape)
+    if is_files(x):
+        _warn_of_rescaling(graph)
+
+    def description(_: int) -> Config:
+        run = {**given, "method": method, "seed": seed, "model": model}
+        return {**describe(run, weights="none"), "x": pool.contents()}
+
+    checkpoints = Checkpoints(checkpoint_dir, description)
+    # The whole model is saved at the start, and after each layer.
+    if not (saves := checkpoints.restore("layers", whole)):
+        checkpoints.save("layers", whole, {})
+    trainer, encoders = Pretrainer(pool, checkpoints, seed, verbose), 0
+    for index, place in enumerate(learners, 1):
+        encoders += isinstance(place.layer, Encoder)
+        if index < saves:
+            continue
+        if isinstance(place.layer, Encoder):
+            settings = _settings(place.layer, given)
+            trainer.train(f"pretraining_{encoders}", place, method, settings)
+        else:
+            announce(f"Adapting {place.layer.name}", verbose)
+            adapt(place.layer, trainer.inputs(place))
+        checkpoints.save("layers", whole, {})
+    # Keras's `Normalization` is compiled into these as a constant.
+    model.train_function = model.test_function = model.predict_function = None
+    return checkpoints.histories()

@@ -1,0 +1,189 @@
+"""Greedy pre-training of one encoder by PSD or DPSD."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from keras_contrast import _batches, _checks
+from keras_contrast._types import Array
+from keras_contrast.layers import TanhEncoder
+from keras_contrast.layers.encoder import Encoder
+from keras_contrast.models import DPSD
+from keras_contrast.training._checkpoints import Checkpoints
+from keras_contrast.training._feeds import ArrayFeed
+from keras_contrast.training._phases import cosine_adam, remaining_epochs, run_phase
+from keras_contrast.training._pretraining.inputs import LayerInputs
+
+_CONVOLUTIONAL_POSITIONS = 10
+_PATCHES_PER_REGION = 8
+# Convolutional codes share each pixel among many positions, which makes them this much smaller.
+_CONVOLUTIONAL_GAIN = 8.0
+_INITIAL_GAIN = 0.1
+_PATCH_SPARSITY, _CONVOLUTIONAL_SPARSITY = 0.85, 0.9
+# A cross-entropy is a few units, while a sample's energy grows with its number of values.
+_LABEL_WEIGHT_PER_VALUE = 0.03
+# The label term's weight on each code, times the square of the classifier's multiplier.
+_LABEL_STIFFNESS = 0.1
+_PLAIN = {"padding": "valid", "strides": 1, "data_format": "channels_last"}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretraining:
+    """How `fit_protocol` pre-trains a stage.
+
+    The stage learns from its input without the mean of each channel, and at unit variance.
+    Convolutional codes are small, so their regions are then scaled up by 8, along with `l1`.
+
+    Attributes:
+        patches: How many patches to learn from. Convolutional pre-training takes an eighth as
+            many regions, each 9 pixels wider than the kernel: the paper's 16×16 for 7×7.
+        epochs: Passes over them.
+        batch_size: Patches in a step; an eighth of it for regions.
+        learning_rate: The peak of Adam's cosine schedule.
+        l1: DPSD's sparsity penalty, in units of the input's standard deviation.
+        sparsity: A share of zeros among the codes, towards which training then moves `l1`. With
+            neither given it is 0.85, or 0.9 for convolutional pre-training.
+        discriminative_weight: The weight of the label term, in units of the input's variance; by
+            default 0.03 for each value in a patch or region.
+        classifier_input: `"signed"`, as in the paper, or `"magnitude"`; see `DPSD`.
+        max_iterations: FISTA iterations in each step.
+    """
+
+    patches: int = 20_000
+    epochs: int = 4
+    batch_size: int = 128
+    learning_rate: float = 0.01
+    l1: float | None = None
+    sparsity: float | None = None
+    discriminative_weight: float | None = None
+    classifier_input: str = "signed"
+    max_iterations: int = 30
+
+    def __post_init__(self) -> None:
+        for name in ("patches", "epochs", "batch_size", "max_iterations"):
+            _checks.integer(name, getattr(self, name))
+        for name in ("l1", "discriminative_weight"):
+            if getattr(self, name) is not None:
+                _checks.number(name, getattr(self, name))
+        if self.sparsity is not None:
+            _checks.number("sparsity", self.sparsity, 0, 0.999)
+        _checks.positive("learning_rate", self.learning_rate)
+        _checks.choice("classifier_input", self.classifier_input, ("signed", "magnitude"))
+
+
+def _filled(settings: Pretraining, **defaults: Any) -> Pretraining:
+    absent = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return dataclasses.replace(settings, **absent)
+
+
+def in_first_format(settings: Pretraining) -> Pretraining:
+    """`settings` with the defaults that checkpoints of format 1 were made under."""
+    return _filled(settings, l1=1.0, discriminative_weight=1.0)
+
+
+def _shift_bias(encoder: TanhEncoder, offset: Array) -> None:
+    """Make `encoder` respond to `x` as it did to `x + offset`, for an offset by channel."""
+    shifts = offset @ _batches.to_numpy(encoder.kernel)
+    encoder.bias.assign_add(shifts.reshape(-1, encoder.units).sum(0).astype(encoder.bias.dtype))
+
+
+@dataclasses.dataclass
+class SparseLearner:
+    """Trains one encoder through `DPSD`, in phases that can be resumed."""
+
+    encoder: Encoder
+    settings: Pretraining
+    convolutional: bool
+    checkpoints: Checkpoints
+    seed: int | None
+    verbose: int
+    atoms: Array | None = None
+
+    def draw(self, inputs: LayerInputs, labelled: bool) -> tuple[Array, Array]:
+        """Patches or regions of the encoder's input, and their labels."""
+        size, count = self.encoder.kernel_size or (1, 1), self.settings.patches
+        axis = channel_axis(self.encoder)
+        if self.convolutional:
+            sides = [side for side in np.delete(inputs.shape, [0, axis]) if side]
+            side = min([max(size) + _CONVOLUTIONAL_POSITIONS - 1, *sides])
+            size, count = (side, side), math.ceil(count / _PATCHES_PER_REGION)
+        return inputs.windows(size, count, axis, labelled)
+
+    def _settings_and_mean(self, phase: str, x: Array) -> tuple[Pretraining, Array]:
+        """The settings with no default left open, and what to subtract from each channel of `x`."""
+        if self.checkpoints.record["format"] == 1:
+            return in_first_format(self.settings), np.zeros(x.shape[-1], "float32")
+        defaults = {"discriminative_weight": _LABEL_WEIGHT_PER_VALUE * x[0].size}
+        if self.settings.l1 is None:
+            sparsity = _CONVOLUTIONAL_SPARSITY if self.convolutional else _PATCH_SPARSITY
+            defaults |= {"l1": 1.0, "sparsity": sparsity}
+        # Left in, a constant takes up many atoms, and sets a scale at which the rest never fire.
+        mean = x.reshape(-1, x.shape[-1]).mean(0, dtype="float64")
+        if isinstance(self.encoder, TanhEncoder):
+            mean = [self.checkpoints.settle(f"{phase}_mean_{i}", m) for i, m in enumerate(mean)]
+        return _filled(self.settings, **defaults), np.asarray(mean, "float32")
+
+    def _classifier_multiplier(self, weight: float, x: Array) -> float:
+        """A classifier that grew at the full rate would stall the search for the codes."""
+        if self.checkpoints.record["format"] == 1 or not weight:
+            return 1.0
+        window = self.encoder.kernel_size if self.convolutional else None
+        positions = np.prod(np.subtract(x.shape[1:3], window) + 1) if window else 1
+        return min(1.0, math.sqrt(_LABEL_STIFFNESS * positions / weight))
+
+    def learn(self, phase: str, x: Array, y: Array | None, classes: int | None) -> None:
+        """Train on what `draw` gave, going on from any earlier phase."""
+        encoder, (settings, mean) = self.encoder, self._settings_and_mean(phase, x)
+        assert settings.l1 is not None
+        assert settings.discriminative_weight is not None
+        x, batch_size = x - mean, settings.batch_size
+        if self.convolutional:
+            batch_size = math.ceil(batch_size / _PATCHES_PER_REGION)
+        # A stream that shuffles gives other patches after a restart.
+        scale = self.checkpoints.settle(f"{phase}_scale", float(np.sqrt(np.mean(x * x))) or 1.0)
+        # Codes of about unit size suit the encoder's initial threshold and the learning rate.
+        gain = _CONVOLUTIONAL_GAIN if self.convolutional else 1.0
+        x = x * np.float32(gain / scale)
+
+        # The stage's own padding, strides and layout have no place in DPSD, so a twin is trained.
+        own = {
+            "kernel_multiplier": encoder.kernel_multiplier / gain,
+            "dtype": encoder.variable_dtype,
+        }
+        twin = type(encoder).from_config({**encoder.get_config(), **_PLAIN, **own})
+        weight = settings.discriminative_weight * gain**2
+        model = DPSD(
+            twin,
+            classes,
+            l1=settings.l1 * gain,
+            sparsity=settings.sparsity,
+            discriminative_weight=weight,
+            classifier_multiplier=self._classifier_multiplier(weight, x),
+            classifier_input=settings.classifier_input,
+            max_iterations=settings.max_iterations,
+            dictionary=self.atoms,
+            seed=self.seed,
+            dtype=encoder.variable_dtype,
+        )
+        model.build((None, *x.shape[1:]))
+        if isinstance(encoder, TanhEncoder) and self.atoms is not None:
+            _shift_bias(encoder, mean)
+        twin.set_weights(encoder.get_weights())
+        # Whatever noise a filter starts with stays in the directions that the data hardly has.
+        twin.set_kernel(twin.kernel * (_INITIAL_GAIN if self.atoms is None else scale))
+        feed = ArrayFeed(x, y, batch_size, self.seed)
+        model.compile(cosine_adam(settings.learning_rate, settings.epochs * len(feed)))
+        if epochs := remaining_epochs(phase, model, settings.epochs, self.checkpoints):
+            run_phase(phase, model, feed, epochs, self.checkpoints, verbose=self.verbose)
+        encoder.set_weights(twin.get_weights())
+        encoder.set_kernel(encoder.kernel / scale)
+        # An encoder without a bias gets one from the mean, which `abs` needs to keep a sign.
+        if isinstance(encoder, TanhEncoder):
+            _shift_bias(encoder, -mean)
+        self.atoms = model.dictionary
+
+
+def channel_axis(encoder: Encoder) -> int:
+    return 1 if encoder.kernel_size and encoder.data_format == "channels_first" else -1

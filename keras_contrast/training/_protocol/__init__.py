@@ -1,0 +1,1 @@
+"""The training protocols of Jarrett et al., such as `"U+U+"`."""
