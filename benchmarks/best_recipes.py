@@ -3,9 +3,8 @@
 import functools
 from pathlib import Path
 
-import records
-import splits
-from splits import caltech101_example, cifar10_example
+from parts import records, splits
+from parts.splits import caltech101_example, cifar10_example
 
 
 def measure(name: str, data: str, work: Path, settings: records.Record) -> records.Record:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import records
 from contrastive_paper import (
     DIMENSIONS,
     PATCHES,
@@ -17,6 +16,7 @@ from contrastive_paper import (
     parser,
     scores,
 )
+from parts import records
 
 import keras_contrast as kc
 

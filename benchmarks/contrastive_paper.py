@@ -6,9 +6,9 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import records
 import tensorflow as tf
 from matplotlib.figure import Figure
+from parts import records
 from scipy import special, stats
 from sklearn.decomposition import FastICA
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from parts.soap import SOAP
 from skimage.metrics import peak_signal_noise_ratio
-from soap import SOAP
 
 import keras_contrast as kc
 

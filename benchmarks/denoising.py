@@ -15,7 +15,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import records
+from parts import records
 from PIL import Image
 from skimage import restoration
 from skimage.metrics import peak_signal_noise_ratio

@@ -7,7 +7,7 @@ import functools
 
 import keras
 import numpy as np
-import records
+from parts import records
 
 import keras_contrast as kc
 

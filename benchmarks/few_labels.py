@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
-import records
 from network_speed import take_turns
+from parts import records
 from skimage.feature import hog
 
 import keras_contrast as kc

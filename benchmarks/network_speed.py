@@ -15,9 +15,8 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
-import records
-import stock_keras
 from keras import ops
+from parts import records, stock_keras
 
 import keras_contrast as kc
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import records
+from parts import records
 from PIL import Image
 from sklearn.metrics import pairwise_distances_argmin_min, roc_auc_score
 

@@ -9,9 +9,9 @@ import math
 from pathlib import Path
 
 import numpy as np
-import records
 import torch
 from novelty import RATE, Split, measure, stretched
+from parts import records
 from scipy.ndimage import gaussian_filter
 from torch.nn import functional
 from transformers import ResNetModel

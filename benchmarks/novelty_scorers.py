@@ -9,7 +9,7 @@ from pathlib import Path
 import keras
 import novelty
 import numpy as np
-import records
+from parts import records
 
 import keras_contrast as kc
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import keras
 import paper_tables as tables
-import records
-import splits
+from parts import records, splits
 
 import keras_contrast as kc
 from keras_contrast.scripts._recognition import draw_filters, score

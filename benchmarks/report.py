@@ -5,10 +5,9 @@ import statistics
 from collections import ChainMap
 from pathlib import Path
 
-import recognition_report
-import restoration_report
-from recognition_report import Rows
-from records import load, scores
+from parts.records import load, scores
+from reports import recognition, restoration
+from reports.recognition import Rows
 
 ROOT = Path(__file__).parents[1]
 NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
@@ -310,7 +309,7 @@ def few_labels_tiles() -> Rows:
 def markdown(match: re.Match[str]) -> str:
     head, *body = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in (globals() | vars(recognition_report) | vars(restoration_report))[match[1]]()
+        for row in (globals() | vars(recognition) | vars(restoration))[match[1]]()
     )
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body)]
     return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])

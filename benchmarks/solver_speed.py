@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import keras
 import numpy as np
-import records
 import spams
 from network_speed import take_turns
+from parts import records
 from sklearn import decomposition, linear_model
 from sporco.admm import cbpdn
 

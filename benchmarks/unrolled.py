@@ -9,8 +9,8 @@ import functools
 
 import keras
 import numpy as np
-import records
 from keras import ops
+from parts import records
 from sklearn.datasets import load_sample_images
 from sklearn.decomposition import MiniBatchDictionaryLearning
 

@@ -9,7 +9,7 @@ from support import ROOT, array, example_marks
 
 from keras_contrast import data, layers, scripts, training
 from keras_contrast._fingerprint import describe
-from keras_contrast.training._notation import parse_protocol
+from keras_contrast.training._protocol.notation import parse_protocol
 
 pytestmark = example_marks
 ROWS = [(table, row) for table, count in ((1, 11), (2, 11), (3, 2)) for row in range(1, count + 1)]
@@ -28,7 +28,7 @@ def script(monkeypatch):
 @pytest.fixture
 def untrained(script):
     """The network of a row as it is before training, with the row and its budget."""
-    tables = script("paper_tables")
+    tables = script("parts.paper_tables")
     split = script("splits").Split(IMAGES, IMAGES, 2)
 
     def create(table, number, **changes):
@@ -71,7 +71,7 @@ def test_the_examples_and_the_benchmark_train_a_row_alike(
         calls.append(describe({**given, "checkpoint_dir": None}))
 
     monkeypatch.setattr(training, "fit_protocol", record)
-    script("paper_tables").train(model, row, IMAGES, budget)
+    script("parts.paper_tables").train(model, row, IMAGES, budget)
 
     name, flags = ("cifar10", []) if table == 2 else ("caltech101", ["--table", str(table)])
     flags += [f"--{key.replace('_', '-')}={value}" for key, value in changes.items()]
@@ -137,7 +137,7 @@ def test_caltech_validation_images_are_in_no_split(tmp_path, script):
 
 
 def test_the_papers_classifier_is_on_offer(script):
-    tables = script("paper_tables")
+    tables = script("parts.paper_tables")
     assert tables.budget(1, tables.find_row(1, 6), classifier="logistic", epochs=3).ridges is None
     with pytest.raises(ValueError, match="--classifier ridge does not apply"):
         tables.budget(2, tables.find_row(2, 1), classifier="ridge")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
-import splits
+from parts import splits
 
 import keras_contrast as kc
 

@@ -4,8 +4,8 @@ import itertools
 import statistics
 from collections.abc import Iterator
 
-from paper_tables import TABLES
-from records import load, scores
+from parts.paper_tables import TABLES
+from parts.records import load, scores
 
 Rows = Iterator[list[object]]
 DATA = {1: "Caltech-101", 2: "CIFAR-10", 3: "Caltech-101"}

@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS = Path(__file__).parents[1] / "results"
 Record = dict[str, Any]
 
 

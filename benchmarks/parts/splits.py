@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_contrast.scripts._recognition import score
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
+sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import caltech101 as caltech101_example
 import cifar10 as cifar10_example
 

@@ -2,8 +2,8 @@
 
 from statistics import mean, median
 
-from recognition_report import Rows
-from records import load, scores
+from parts.records import load, scores
+from reports.recognition import Rows
 
 
 def unrolled_depths() -> Rows:
