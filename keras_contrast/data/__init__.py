@@ -6,7 +6,7 @@ Images are float32 in [0, 1], shaped `(h, w, 1)` or `(h, w, 3)`.
 from keras_contrast.data._decoding.images import read_image
 from keras_contrast.data._grid import grid_patches, reassemble_patches
 from keras_contrast.data._labels import LabelledImages, mean_per_class_accuracy, split_per_class
-from keras_contrast.data._loading import load_images, load_labelled
+from keras_contrast.data._loading import LazyImages, load_images, load_labelled
 from keras_contrast.data._patches import extract_patches
 from keras_contrast.data._pixels import fit_longest_side, letterbox
 from keras_contrast.data._samples import sample_photographs, sample_textures
@@ -16,6 +16,7 @@ from keras_contrast.data._streaming import stream_patches
 
 __all__ = [
     "LabelledImages",
+    "LazyImages",
     "MissingSplitError",
     "extract_patches",
     "fit_longest_side",

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_contrast import _checks
+from keras_contrast._labels import flat_labels
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import seeded
-
-UNLABELLED = -1
 
 
 class LabelledImages(NamedTuple):
@@ -88,35 +87,6 @@ def mean_per_class_accuracy(labels: ArrayLike, predictions: ArrayLike) -> float:
         # It remarks on few or many classes, and on predictions of a class that `labels` lacks.
         warnings.simplefilter("ignore", UserWarning)
         return float(balanced_accuracy_score(labels, predictions))
-
-
-def flat_labels(labels: ArrayLike, name: str, soft: bool = False) -> Array:
-    """One integer or string a sample, from a vector, a column or one-hot rows.
-
-    With `soft`, a row may hold any scores, and one of zeros is `UNLABELLED`.
-    """
-    labels = np.asarray(labels)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and (
-        soft or (np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all())
-    ):
-        labels = np.where(labels.any(1), labels.argmax(1), UNLABELLED)
-    if labels.ndim != 1 or labels.size == 0:
-        raise ValueError(
-            f"`{name}` must be a vector or a column of classes, or one-hot rows. "
-            f"Received: {name}.shape={labels.shape}"
-        )
-    if labels.dtype.kind in "OSU":
-        try:
-            return np.array([y.decode() if isinstance(y, bytes) else str(y) for y in labels])
-        except UnicodeDecodeError as error:
-            raise _checks.invalid(name, error.object, "text in UTF-8") from None
-    whole = np.isfinite(labels) & (labels == np.floor(labels))
-    if not whole.all():
-        row = whole.argmin()
-        raise ValueError(f"`{name}` must be whole numbers. Received: {name}[{row}]={labels[row]}")
-    return labels.astype("int64")
 
 
 def interleave_classes(labels: Array, rng: np.random.Generator) -> Array:

@@ -1,6 +1,6 @@
 """Whole data sets in memory, from any kind of source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,8 +10,63 @@ from keras_contrast._types import Array
 from keras_contrast.data._arguments import Range, Size, Source, seeded, warn
 from keras_contrast.data._labels import LabelledImages, interleave_classes
 from keras_contrast.data._pixels import resized
-from keras_contrast.data._sources.listing import Listing
 from keras_contrast.data._sources.opening import open_source
+
+
+class LazyImages:
+    """The images of a source, which are decoded only when they are read.
+
+    Args:
+        source: As in `load_images` or, with `labelled`, as in `load_labelled`. So are `split`,
+            `pattern`, `value_range` and `class_names`.
+        labelled: Whether the source has classes.
+
+    Attributes:
+        labels: The class id of each image, or zeros without `labelled`.
+        class_names: The name of each class id.
+        files: The file of each image, so that a stack's recurs. It is empty unless the source
+            consists of image files.
+
+    Examples:
+        >>> import tempfile, numpy as np
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     np.savez(f"{folder}/set.npz", x=np.zeros((5, 20, 30), "uint8"))
+        ...     images = LazyImages(f"{folder}/set.npz")
+        ...     len(images), [image.shape for image in images.read([4, 0])]
+        (5, [(20, 30, 1), (20, 30, 1)])
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        split: str = "train",
+        labelled: bool = False,
+        pattern: str | None = None,
+        value_range: Range | None = None,
+        class_names: Sequence[str] | None = None,
+    ) -> None:
+        self.labels, self.class_names, self._read, files = open_source(
+            source,
+            split,
+            labelled,
+            pattern=pattern,
+            value_range=value_range,
+            class_names=class_names,
+        )
+        self.files = list(files)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def read(self, rows: Iterable[int]) -> Iterator[Array]:
+        """Yields the images at some indices, as float32 in [0, 1] with one channel or three.
+
+        Raises:
+            OSError: If a file is damaged.
+            ValueError: If an image is too large, holds NaN or needs a `value_range`.
+        """
+        return iter(self._read(np.fromiter(rows, "int64")))
 
 
 def load_images(
@@ -57,7 +112,7 @@ def load_images(
         [(8, 8, 1), (8, 8, 1)]
     """
     shape = _checked_shape(size, resize, limit)
-    listing = open_source(source, split, pattern=pattern, value_range=value_range)
+    listing = LazyImages(source, split=split, pattern=pattern, value_range=value_range)
     return _load(listing, grey, shape, resize, limit)[0]
 
 
@@ -110,8 +165,13 @@ def load_labelled(
         ((3, 8, 8, 1), [1, 0, 1], ['cat', 'dog'])
     """
     shape = _checked_shape(size, resize, limit)
-    listing = open_source(
-        source, split, True, pattern=pattern, value_range=value_range, class_names=class_names
+    listing = LazyImages(
+        source,
+        split=split,
+        labelled=True,
+        pattern=pattern,
+        value_range=value_range,
+        class_names=class_names,
     )
     images, labels = _load(listing, grey, shape, resize, limit)
     if len({image.shape for image in images}) > 1:
@@ -134,7 +194,7 @@ def _checked_shape(
 
 
 def _load(
-    listing: Listing,
+    listing: LazyImages,
     grey: bool | None,
     shape: tuple[int, int] | None,
     resize: str | None,

@@ -12,9 +12,8 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._fingerprint import describe
-from keras_contrast._labels import check_labels
+from keras_contrast._labels import UNLABELLED, check_labels
 from keras_contrast._types import Array, Shape
-from keras_contrast.data._labels import UNLABELLED, flat_labels
 
 
 class ArrayFeed(keras.utils.PyDataset):
@@ -129,8 +128,7 @@ def contents(source: Any) -> Any:
 def _class_ids(y: Array | None, num_classes: int) -> Array:
     if y is None:
         raise ValueError("Labels are missing: pass `y`, or a stream of (images, labels) batches.")
-    check_labels(y, num_classes)
-    ids = flat_labels(y, "y", soft=True) if len(y) else np.zeros(0)
+    ids = check_labels(y, num_classes)
     if (ids == UNLABELLED).any():
         raise ValueError("Each one-hot row of `y` must name a class. Received: a row of zeros")
     return ids.astype("int32")

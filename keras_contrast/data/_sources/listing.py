@@ -1,7 +1,8 @@
 """What every kind of source reports before any image is decoded."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from keras_contrast._types import Array
@@ -29,6 +30,7 @@ class Listing(NamedTuple):
     labels: Array
     class_names: list[str]
     read: Callable[[Array], Iterable[Array]]
+    files: Sequence[Path] = ()
 
 
 def choose_splits(split: str, available: Collection[str], source: object) -> list[str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_contrast._labels import flat_labels
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import Range, reason, warn
 from keras_contrast.data._decoding.scale import Scale, Stored, white_of
-from keras_contrast.data._labels import flat_labels
 from keras_contrast.data._sources.classes import given_ids, number_classes
 from keras_contrast.data._sources.listing import SPLIT_NAMES, Listing, choose_splits
 

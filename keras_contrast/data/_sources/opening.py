@@ -87,7 +87,7 @@ def open_source(
     def read(rows: Array) -> Iterator[Array]:
         return (scale(read_stored(files[i])) for i in rows)
 
-    return Listing(np.array(labels, "int64"), names, read)
+    return Listing(np.array(labels, "int64"), names, read, files)
 
 
 def scale_of(files: list[Path], value_range: Range | None) -> Scale:

@@ -12,8 +12,8 @@ import numpy as np
 from keras_contrast import _checks, layers
 from keras_contrast._fingerprint import describe
 from keras_contrast._internals import parts
+from keras_contrast._labels import UNLABELLED
 from keras_contrast._types import Array, Config
-from keras_contrast.data._labels import UNLABELLED
 from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import ContrastiveNoise
 from keras_contrast.training._checkpoints import Checkpoints

@@ -13,10 +13,9 @@ import numpy as np
 from keras_contrast import _batches, _checks
 from keras_contrast._colour import with_channels
 from keras_contrast._fingerprint import describe
+from keras_contrast._labels import UNLABELLED, flat_labels
 from keras_contrast._types import Array, Shape
-from keras_contrast.data._labels import UNLABELLED, flat_labels
-from keras_contrast.data._sources.listing import Listing
-from keras_contrast.data._sources.opening import open_source
+from keras_contrast.data import LazyImages
 from keras_contrast.training._feeds import common_shape, contents, in_batches, is_one_shot
 
 _MOST_IMAGES, _FEWEST_IMAGES = 4000, 100
@@ -79,13 +78,13 @@ def _is_pair(x: Any) -> bool:
     return isinstance(x, tuple) and len(x) == 2 and np.ndim(x[1]) < 3 and len(x[0]) == len(x[1])
 
 
-def _file_reader(listing: Listing, shape: Shape) -> Reader:
+def _file_reader(listing: LazyImages, shape: Shape) -> Reader:
     """Loads images with the channels and the layout of a model's input."""
     first = keras.config.image_data_format() == "channels_first"
     if shape:
         channels = shape[0 if first else -1]
     else:
-        rows = np.unique(np.linspace(0, len(listing.labels) - 1, _SURVEYED_FILES).astype(int))
+        rows = np.unique(np.linspace(0, len(listing) - 1, _SURVEYED_FILES).astype(int))
         channels = max(image.shape[2] for image in listing.read(rows))
 
     def read(rows: Array) -> Iterator[Array]:
@@ -124,8 +123,8 @@ class ImagePool:
     ) -> "ImagePool":
         """`shape` is that of the model's input, if known. `with_labels` keeps a stream's."""
         if is_files(x):
-            listing = open_source(x)
-            return cls(_file_reader(listing, shape), _checked_labels(y, len(listing.labels)), seed)
+            listing = LazyImages(x)
+            return cls(_file_reader(listing, shape), _checked_labels(y, len(listing)), seed)
         if _batches.is_array(x) or isinstance(x, list):
             return cls._in_memory(x, _checked_labels(y, len(x)), seed)
         if y is not None or not _batches.is_stream(x) or _is_pair(x):
