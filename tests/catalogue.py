@@ -34,6 +34,9 @@ IMAGE_LAYERS = {
 LAYERS = IMAGE_LAYERS | {
     "ExemplarSimilarity": lambda **k: layers.ExemplarSimilarity(12, threshold=0.3, **k),
     "InvariantProjection": lambda **k: layers.InvariantProjection(2, **k),
+    "ClassifierHead": lambda **k: layers.ClassifierHead(
+        ["cat", "007"], kernel_initializer=keras.initializers.GlorotUniform(1), **k
+    ),
     "PowerNorm": layers.PowerNorm,
     "SymmetricLogistic": lambda **k: layers.SymmetricLogistic(2.0, learn_u0=True, **k),
     "ThresholdPower": lambda **k: layers.ThresholdPower(1.0, 1.5, learn_u0=True, **k),

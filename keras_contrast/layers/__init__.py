@@ -2,6 +2,7 @@
 
 from keras_contrast.layers.abs_rectifier import AbsRectifier
 from keras_contrast.layers.bounded_resizing import BoundedResizing
+from keras_contrast.layers.classifier_head import ClassifierHead
 from keras_contrast.layers.energy_pooling import EnergyPooling
 from keras_contrast.layers.exemplar_similarity import ExemplarSimilarity
 from keras_contrast.layers.gaussian_pool import GaussianPool
@@ -31,6 +32,7 @@ __all__ = [
     "AbsRectifier",
     "AvgPool",
     "BoundedResizing",
+    "ClassifierHead",
     "EnergyPooling",
     "ExemplarSimilarity",
     "GaussianPool",

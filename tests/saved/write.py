@@ -113,6 +113,12 @@ def exemplars():
     return model, IMAGES, np.zeros((4, *model.output_shape[1:]), "float32")
 
 
+def classifier_head():
+    model = keras.Sequential([keras.Input((3,)), make("ClassifierHead")])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    return model, VECTORS[:4], LABELS
+
+
 def denoiser():
     model = kc.models.Denoiser(6, 4, steps=3, noise_range=(0.05, 0.2))
     model.compile("adam")
@@ -122,6 +128,7 @@ def denoiser():
 MODELS = {
     "feature_layers": feature_layers,
     "exemplars": exemplars,
+    "classifier_head": classifier_head,
     "layers": layers,
     "contrastive": lambda: contrastive(
         kc.optimizers.Rprop(), nonlinearity="learned", use_bias=True
