@@ -12,10 +12,12 @@ from keras_contrast.plots._distributions import (
     similarity_histogram,
 )
 from keras_contrast.plots._filters import filter_sheet, pooled_filters
+from keras_contrast.plots._heat_maps import heat_maps
 from keras_contrast.plots._images import image_rows
 
 __all__ = [
     "filter_sheet",
+    "heat_maps",
     "image_rows",
     "learning_curves",
     "nonlinearity_curve",

@@ -1,0 +1,60 @@
+"""Pictures above the maps of their scores."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLUMNS = 8
+
+
+def heat_maps(
+    images: Sequence[ArrayLike],
+    maps: Sequence[ArrayLike],
+    limits: tuple[float, float],
+    *,
+    captions: Sequence[str] | None = None,
+) -> Figure:
+    """Draws each picture above its heat map, eight to a row.
+
+    Args:
+        images: `(h, w, 1)` or `(h, w, 3)` each. Their brightness is evened out.
+        maps: A map for each image, `(h, w, 1)`.
+        limits: The values that are drawn coldest and hottest, the same for all maps.
+        captions: A text to put above each image.
+
+    Returns:
+        The figure.
+
+    Examples:
+        >>> figure = heat_maps([np.ones((8, 8, 1))], [np.eye(8)], (0, 1), captions=["novel"])
+    """
+    from matplotlib.figure import Figure
+
+    captions = [""] * len(images) if captions is None else captions
+    if not 0 < len(images) == len(maps) == len(captions):
+        raise ValueError(
+            "`images`, `maps` and `captions` must have one length, of at least 1. "
+            f"Received: the lengths {len(images)}, {len(maps)} and {len(captions)}"
+        )
+    rows, columns = math.ceil(len(images) / _COLUMNS), min(len(images), _COLUMNS)
+    figure = Figure(figsize=(1.7 * columns + 1, 3.6 * rows), layout="constrained")
+    axes = figure.subplots(2 * rows, columns, squeeze=False)
+    for ax in axes.flat:
+        ax.set_axis_off()
+    for rank, (image, values, caption) in enumerate(zip(images, maps, captions, strict=True)):
+        row, column = divmod(rank, columns)
+        above, below = axes[2 * row : 2 * row + 2, column]
+        pixels = np.asarray(image, "float64")
+        above.imshow((pixels / (2 * pixels.mean() + 1e-9)).clip(0, 1), "gray", clim=(0, 1))
+        above.set_title(caption, fontsize=8, parse_math=False)
+        heat = below.imshow(np.asarray(values), "inferno", clim=limits)
+    figure.colorbar(heat, ax=axes, shrink=0.5)
+    return figure
