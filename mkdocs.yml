@@ -26,6 +26,7 @@ nav:
   - Getting started: index.md
   - Layers: layers.md
   - Guides:
+      - The command: guides/command.md
       - Classifying with few labels: guides/features.md
       - Contrastive learning: guides/contrastive.md
       - Learning a dictionary: guides/dpsd.md

@@ -89,14 +89,14 @@ class NoveltyDetector(NoiseContrastModel):
         self._calibrated = add_constant_weight(self, "calibrated", 0, trainable=False)
 
     def build(self, input_shape: Shape) -> None:
-        self._channels = _image_lists.channels(tuple(input_shape))
-        logits = self.scorer(keras.KerasTensor((None, *self.size, self._channels)))
+        self.channels = _image_lists.channels(tuple(input_shape))
+        logits = self.scorer(keras.KerasTensor((None, *self.size, self.channels)))
         if len(logits.shape) != 4 or logits.shape[3] != 1:
             raise _checks.invalid("scorer's output shape", logits.shape, "(n, rows, columns, 1)")
 
     def _check_channels(self, shape: Shape) -> None:
-        if _image_lists.channels(shape) != self._channels:
-            expected = f"that of images with {self._channels} channels, as in training"
+        if _image_lists.channels(shape) != self.channels:
+            expected = f"that of images with {self.channels} channels, as in training"
             raise _checks.invalid("x.shape", shape, expected)
 
     def _as_images(self, x: Tensor) -> Tensor:
@@ -136,7 +136,7 @@ class NoveltyDetector(NoiseContrastModel):
         return {name: keras.KerasTensor(shape, "float32") for name, shape in shapes.items()}
 
     def _any_size_shape(self) -> Shape:
-        return (None, None, None, self._channels)
+        return (None, None, None, self.channels)
 
     def _varied(self, images: Tensor) -> Tensor:
         """Equally good images: mirrored, and with another gamma."""
@@ -150,7 +150,7 @@ class NoveltyDetector(NoiseContrastModel):
         importance = ops.zeros_like(images[..., :1])
         for part in self.reference:
             result = (part if callable(part) else CORRUPTIONS[part])(images, seed)
-            shapes = [(*self.size, self._channels), (*self.size, 1)]
+            shapes = [(*self.size, self.channels), (*self.size, 1)]
             if not isinstance(result, Sequence) or [tuple(r.shape)[1:] for r in result] != shapes:
                 raise _checks.invalid("reference", part, "a function that returns (images, mask)")
             images, mask = (ops.cast(values, "float32") for values in result)

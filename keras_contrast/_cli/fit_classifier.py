@@ -1,0 +1,58 @@
+"""`keras-contrast fit-classifier`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+import keras
+import numpy as np
+
+import keras_contrast as kc
+from keras_contrast._cli import model_files, reading
+from keras_contrast._cli.problems import InputError, Skipped, checking_input
+
+_SIDES, _SURVEYED = (16, 64), 20
+
+
+def _typical_side(images: kc.data.LazyImages) -> int:
+    sides = []
+    for row in np.linspace(0, len(images) - 1, _SURVEYED).astype(int):
+        with contextlib.suppress(OSError, ValueError):  # The pass over all files will name it.
+            sides += [max(image.shape[:2]) for image in images.read([row])]
+    return int(np.clip(np.median(sides or _SIDES), *_SIDES))
+
+
+def run(args: argparse.Namespace, skipped: Skipped) -> None:
+    def listed(folder: Path, split: str, labelled: bool) -> kc.data.LazyImages:
+        options = {"pattern": args.pattern, "value_range": args.value_range}
+        with checking_input():
+            return kc.data.LazyImages(folder, split=split, labelled=labelled, **options)
+
+    sources = [listed(args.labelled, "train", labelled=True)]
+    if args.unlabelled:
+        sources.append(listed(args.unlabelled, "all", labelled=False))
+    side, names = args.size or _typical_side(sources[0]), sources[0].class_names
+    images, labels, _ = reading.stored(sources, side, args.model.parent, skipped)
+    labels = labels[labels >= 0]
+    counts = np.bincount(labels, minlength=len(names))
+    if len(names) < 2 or not counts.all():
+        raise InputError(
+            f"{args.labelled} must hold a folder of pictures for each of two or more classes, but "
+            f"{names[counts.argmin()]!r} " + ("is the only one." if counts.all() else "has none.")
+        )
+
+    keras.utils.set_random_seed(args.seed)
+    features = kc.models.feature_network(channels=images.shape[3], resolution=side, seed=args.seed)
+    with checking_input():
+        kc.training.pretrain(features, images, seed=args.seed)
+    model = keras.Sequential(
+        [
+            keras.Input((None, None, images.shape[3])),
+            kc.layers.BoundedResizing(side, side),
+            features,
+            kc.layers.ClassifierHead(names),
+        ]
+    )
+    accuracy = max(kc.training.fit_ridge_classifier(model, images[: len(labels)], labels).values())
+    model_files.save(model, args.model, args.value_range)
+    print(f"Expected accuracy: {accuracy:.1%}, as the mean over {len(names)} classes.")
