@@ -16,7 +16,8 @@ def sample_windows(
 ) -> tuple[Array, Array]:
     """Up to `count` shuffled float32 windows `(n, *size, channels)`, and their images' labels.
 
-    Every position gets a random key, and the windows with the lowest keys are kept.
+    Each image deals evenly spaced keys to its positions at random, and the lowest keys are kept.
+    So every image gives its share of the windows, to within one.
     """
     keys, windows, labels = np.full(count, np.inf), None, np.zeros(count, "int32")
     for images, image_labels in batches:
@@ -25,7 +26,9 @@ def sample_windows(
         view = np.moveaxis(sliding_window_view(images, size, (1, 2)), 3, 5)
         if windows is None:
             windows = np.empty((count, *view.shape[3:]), "float32")
-        drawn = random.random(view.shape[:3]).ravel()
+        positions = view.shape[1] * view.shape[2]
+        ranks = random.permuted(np.tile(np.arange(positions), (len(view), 1)), axis=1)
+        drawn = ((ranks + random.random((len(view), 1))) / positions).ravel()
         hopeful = np.flatnonzero(drawn < keys.max())
         losers = np.argpartition(np.concatenate([keys, drawn[hopeful]]), count - 1)[count:]
         places, winners = (

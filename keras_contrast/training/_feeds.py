@@ -55,11 +55,9 @@ class _RowsOnDisk:
         return np.array(np.memmap(self.path, "float32", "r", shape=self.shape)[rows])
 
 
-def in_batches(
-    images: Iterable[Any], labels: Array, batch_size: int
-) -> Iterator[tuple[Array, Array]]:
-    """Stack neighbouring images of one size."""
-    pairs = zip(map(_batches.to_numpy, images), labels, strict=True)
+def in_batches(pairs: Iterable[tuple[Any, Any]], batch_size: int) -> Iterator[tuple[Array, Array]]:
+    """Stack neighbouring images of one size, and their labels."""
+    pairs = ((_batches.to_numpy(image), label) for image, label in pairs)
     for _, alike in itertools.groupby(pairs, lambda pair: pair[0].shape):
         while batch := list(itertools.islice(alike, batch_size)):
             x, y = map(np.stack, zip(*batch, strict=True))
@@ -106,7 +104,7 @@ class ImageList:
             raise _checks.invalid("len(y)", len(self.labels), f"that of `x`, {len(images)}")
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
-        return in_batches(self.images, self.labels, self.batch_size)
+        return in_batches(zip(self.images, self.labels, strict=True), self.batch_size)
 
 
 def contents(source: Any) -> Any:

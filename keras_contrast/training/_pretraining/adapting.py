@@ -22,14 +22,14 @@ def is_adaptable(layer: object) -> bool:
 
 def adapt(layer: keras.layers.Layer, inputs: LayerInputs) -> None:
     if isinstance(layer, _STREAMING):
-        layer.adapt(x for x, _ in inputs.batches())
+        layer.adapt(inputs.batches())
     elif isinstance(layer, layers.InvariantProjection):
         first, second = inputs.pairs()
         layer.adapt(first, second, ridge=max(layer.ridge, _PAIRS_PER_NUISANCE / len(first)))
     elif isinstance(layer, layers.ExemplarSimilarity):
-        layer.adapt(inputs.windows((1, 1), layer.exemplars, -1)[0][:, 0, 0])
+        layer.adapt(inputs.positions(layer.exemplars, -1))
     elif isinstance(layer, keras.layers.BatchNormalization):
-        rows = inputs.windows((1, 1), _MOST_POSITIONS, layer.axis)[0][:, 0, 0]
+        rows = inputs.positions(_MOST_POSITIONS, layer.axis)
         layer.moving_mean.assign(rows.mean(0, dtype="float64"))
         layer.moving_variance.assign(rows.var(0, dtype="float64"))
     else:
@@ -41,7 +41,7 @@ def _adapt_normalization(layer: keras.layers.Normalization, inputs: LayerInputs)
     kept = {axis % len(inputs.shape) for axis in layer.axis}
     axes = tuple(axis for axis in range(len(inputs.shape)) if axis not in kept)
     count, total, squares = 0, 0.0, 0.0
-    for x, _ in inputs.batches():
+    for x in inputs.batches():
         x = x.astype("float64")
         count += np.prod([x.shape[axis] for axis in axes])
         total, squares = total + x.sum(axes), squares + np.square(x).sum(axes)

@@ -12,9 +12,12 @@ _PATCHES_AT_ONCE = 5000
 _ROUNDING = 2e-6
 
 
-def whitening_matrix(patches: Array, ridge: float) -> Array:
-    """ZCA, with `ridge` times the mean variance added to each direction to keep noise down."""
-    variances, basis = np.linalg.eigh(np.atleast_2d(np.cov(patches.T)))
+def whitening_matrix(patches: Array, ridge: float, mixed: Array | bool = True) -> Array:
+    """ZCA, with `ridge` times the mean variance added to each direction to keep noise down.
+
+    `mixed` marks the pairs of values that may be combined, in blocks.
+    """
+    variances, basis = np.linalg.eigh(np.atleast_2d(np.cov(patches.T)) * mixed)
     scales = np.sqrt(variances.clip(0) + (ridge * variances.mean() or 1))
     return (basis / scales @ basis.T).astype("float32")
 
@@ -23,11 +26,13 @@ def unit_rows(rows: Array) -> Array:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-20)
 
 
-def spherical_kmeans(rows: Array, count: int, rounds: int, either_sign: bool) -> Array:
-    """`count` unit directions, started from the first of the shuffled `rows`."""
+def spherical_kmeans(
+    rows: Array, count: int, rounds: int, either_sign: bool, support: Array | bool = True
+) -> Array:
+    """`count` unit directions within their `support`, started from the first shuffled `rows`."""
     from scipy import sparse
 
-    directions = unit_rows(np.resize(rows[:count], (count, rows.shape[1])))
+    directions = unit_rows(np.resize(rows[:count], (count, rows.shape[1])) * support)
     for _ in range(rounds):
         # Starting from the old direction keeps a cluster that wins nothing.
         centres = directions.copy()
@@ -36,7 +41,7 @@ def spherical_kmeans(rows: Array, count: int, rounds: int, either_sign: bool) ->
             winners = (np.abs(likeness) if either_sign else likeness).argmax(1)
             members = (likeness[index, winners], (winners, index))
             centres += sparse.csr_array(members, (count, len(part))) @ part
-        directions = unit_rows(centres)
+        directions = unit_rows(centres * support)
     return directions
 
 

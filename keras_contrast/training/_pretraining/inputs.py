@@ -8,7 +8,8 @@ import numpy as np
 
 from keras_contrast._batches.reservoir import sample_windows
 from keras_contrast._types import Array
-from keras_contrast.training._pretraining.pool import ImagePool
+from keras_contrast.training._feeds import in_batches
+from keras_contrast.training._pretraining.pool import ImagePool, Pass
 from keras_contrast.training._structure import Place, inference, output_shape
 
 _MOST_PATCH_VALUES = 2**27
@@ -25,29 +26,43 @@ class LayerInputs:
     def _below(self) -> Callable[[Array], Array]:
         return inference(self._place.below, self.pool.shape)
 
-    def _images(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        progress = keras.utils.Progbar(len(rows), verbose=self._verbose, unit_name="image")
-        for images, labels in self.pool.batches(rows):
-            yield images, labels
-            progress.add(len(images))
+    def _images(self, images: Pass) -> Iterator[tuple[Array, Array]]:
+        progress = keras.utils.Progbar(images.length, verbose=self._verbose, unit_name="image")
+        for x, labels in in_batches(images.pairs, self.pool.batch_size):
+            yield x, labels
+            progress.add(len(x))
 
-    def batches(self, labelled: bool = False) -> Iterator[tuple[Array, Array]]:
-        # Fewer images give enough patches if each gives many.
+    def _sample(self) -> Pass:
+        # Fewer images give as good a measure if each has many positions.
         is_large = len(self.shape) == 4 and (self.shape[2] or _LARGE_MAP) >= _LARGE_MAP
-        rows = (
-            self.pool.rows(labelled, _IMAGES_WITH_LARGE_MAPS)
-            if is_large
-            else self.pool.rows(labelled)
-        )
-        for images, labels in self._images(rows):
-            yield self._below(images), labels
+        return self.pool.sample(_IMAGES_WITH_LARGE_MAPS) if is_large else self.pool.sample()
 
-    def windows(
-        self, size: tuple[int, int], count: int, axis: int, labelled: bool = False
+    def batches(self) -> Iterator[Array]:
+        """The inputs for a sample of the images, enough for their means and covariances."""
+        return (self._below(x) for x, _ in self._images(self._sample()))
+
+    def positions(self, count: int, axis: int) -> Array:
+        """The channels, which lie on `axis` of a batch, at random positions of that sample."""
+        count = min(count, _MOST_PATCH_VALUES // self.shape[axis])
+        return self._windows(self._sample(), (1, 1), count, axis)[0][:, 0, 0]
+
+    def patches(
+        self, size: tuple[int, int], count: int, axis: int, labelled: bool
     ) -> tuple[Array, Array]:
-        """Random windows with their channels, on `axis` of a batch, last; and their labels."""
+        """Patches from all the images, with their channels last, and their labels.
+
+        An image gives a second patch only when each has given one, and is not read if it gives
+        none. So the layers below run on at most `count` images.
+        """
         count = min(count, _MOST_PATCH_VALUES // (size[0] * size[1] * self.shape[axis]))
-        maps = ((_as_maps(np.moveaxis(x, axis, -1)), y) for x, y in self.batches(labelled))
+        return self._windows(self.pool.spread(count, labelled), size, count, axis)
+
+    def _windows(
+        self, images: Pass, size: tuple[int, int], count: int, axis: int
+    ) -> tuple[Array, Array]:
+        maps = (
+            (_as_maps(np.moveaxis(self._below(x), axis, -1)), y) for x, y in self._images(images)
+        )
         return sample_windows(maps, size, count, np.random.default_rng(self.seed))
 
     def pairs(self) -> tuple[Array, Array]:
@@ -59,7 +74,7 @@ class LayerInputs:
             )
         random = np.random.default_rng(self.seed)
         first, second = [], []
-        for images, _ in self._images(self.pool.rows()):
+        for images, _ in self._images(self.pool.sample()):
             first.append(self._below(images))
             second.append(self._below(np.stack([_view(image, random) for image in images])))
         return np.concatenate(first), np.concatenate(second)

@@ -29,7 +29,7 @@ from keras_contrast.training._pretraining.clustering import (
 )
 from keras_contrast.training._pretraining.inputs import LayerInputs
 from keras_contrast.training._pretraining.pool import ImagePool, is_files
-from keras_contrast.training._pretraining.sparse import Pretraining, SparseLearner, channel_axis
+from keras_contrast.training._pretraining.sparse import Pretraining, SparseLearner
 from keras_contrast.training._structure import (
     Place,
     check_nothing_is_frozen,
@@ -59,69 +59,66 @@ class Pretrainer:
     def inputs(self, place: Place) -> LayerInputs:
         return LayerInputs(place, self.pool, self.seed, self.verbose)
 
-    def train_sparsely(
+    def train(
         self,
         phase: str,
         place: Place,
+        method: str,
         settings: Pretraining,
-        classes: int | None,
         *,
+        classes: int | None = None,
         convolutional: bool = False,
-        from_unlabelled: bool = False,
     ) -> None:
-        """Train an encoder to predict sparse codes: by PSD, or with `classes` by DPSD."""
-        announce(f"Pre-training {place.layer.name}", self.verbose)
-        learner, inputs = self._learner(place.layer, settings, convolutional), self.inputs(place)
-        if from_unlabelled or not classes:
-            x, _ = learner.draw(inputs, labelled=False)
-            learner.learn(f"{phase}_unlabelled" if classes else phase, x, None, None)
-        if classes:
-            learner.learn(phase, *learner.draw(inputs, labelled=True), classes)
-
-    def _learner(
-        self, encoder: Encoder, settings: Pretraining, convolutional: bool = False
-    ) -> SparseLearner:
-        return SparseLearner(
+        """Train an encoder by any method. `"dpsd"` needs the number of `classes`."""
+        encoder, inputs = place.layer, self.inputs(place)
+        announce(f"Pre-training {encoder.name}", self.verbose)
+        # With labels for only some images, the codes first learn from all of them.
+        rounds = {phase: classes}
+        if classes and (self.pool.labels == UNLABELLED).any():
+            rounds = {f"{phase}_unlabelled": None, **rounds}
+        learner = SparseLearner(
             encoder, settings, convolutional, self.checkpoints, self.seed, self.verbose
         )
-
-    def train(self, phase: str, place: Place, method: str, settings: Pretraining) -> None:
-        """Train an encoder by any method."""
-        encoder, labels = place.layer, self.pool.labels
-        classes = int(labels.max()) + 1 if method == "dpsd" else None
-        both = bool(classes and (labels == UNLABELLED).any())
-        if method in ("psd", "dpsd") and not isinstance(encoder, layers.LinearEncoder):
-            self.train_sparsely(phase, place, settings, classes, from_unlabelled=both)
+        if method not in ("psd", "dpsd") or isinstance(encoder, layers.LinearEncoder):
+            self._find_atoms(place, inputs, method, learner, rounds)
             return
-        announce(f"Pre-training {encoder.name}", self.verbose)
-        inputs = self.inputs(place)
+        for name, count in rounds.items():
+            learner.learn(name, *learner.draw(inputs, labelled=bool(count)), count)
 
-        def draw(labelled: bool) -> tuple[Array, Array]:
-            size = encoder.kernel_size or (1, 1)
-            x, y = inputs.windows(size, settings.patches, channel_axis(encoder), labelled)
-            return x.reshape(len(x), -1), y
-
-        rows, y = draw(labelled=bool(classes) and not both)
-        # Atoms make good filters only for patches that are white.
-        matrix = None if _has_white_patches(place) else _whitening(rows, encoder.name)
-        white = rows if matrix is None else rows @ matrix
-        if method in ("psd", "dpsd"):
-            learner = self._learner(_predictor(encoder.units, white.shape[1], self.seed), settings)
-            if both:
-                learner.learn(f"{phase}_unlabelled", white, None, None)
-                rows, y = draw(labelled=True)
-                white = rows if matrix is None else rows @ matrix
-            learner.learn(phase, white, y if classes else None, classes)
-            atoms = learner.atoms
-        elif method == "contrastive":
-            atoms = self._contrast(phase, with_contrast(white), encoder.units, settings.epochs)
-        elif method == "kmeans":
-            rounds = _KMEANS_ROUNDS_PER_EPOCH * settings.epochs
-            atoms = spherical_kmeans(with_contrast(white), encoder.units, rounds, either_sign=True)
-        else:
-            atoms = np.random.default_rng(self.seed).normal(size=(encoder.units, white.shape[1]))
-        filters = unit_rows(np.asarray(atoms)).T
-        _set_filters(encoder, filters if matrix is None else matrix @ filters, rows)
+    def _find_atoms(
+        self,
+        place: Place,
+        inputs: LayerInputs,
+        method: str,
+        learner: SparseLearner,
+        rounds: dict[str, int | None],
+    ) -> None:
+        """Set the filters from the atoms of whitened patches; others would make poor filters."""
+        encoder, epochs, matrix = place.layer, learner.settings.epochs, None
+        support = _support(encoder)
+        coder = dataclasses.replace(learner, encoder=_predictor(support, self.seed))
+        for phase, classes in rounds.items():
+            patches, y = learner.draw(inputs, labelled=bool(classes))
+            rows = patches.reshape(len(patches), -1)
+            if matrix is None and not _has_white_patches(place):
+                matrix = _whitening(rows, encoder)
+            white = rows if matrix is None else rows @ matrix
+            if method in ("psd", "dpsd"):
+                coder.learn(phase, white, y, classes)
+                atoms = coder.atoms
+            elif method == "contrastive":
+                atoms = _dealt(
+                    self._contrast(phase, with_contrast(white), encoder.units, epochs), support
+                )
+            elif method == "kmeans":
+                steps = _KMEANS_ROUNDS_PER_EPOCH * epochs
+                atoms = spherical_kmeans(with_contrast(white), encoder.units, steps, True, support)
+            else:
+                atoms = np.random.default_rng(self.seed).normal(size=support.shape)
+        filters = unit_rows(np.asarray(atoms) * support)
+        if matrix is not None:
+            filters = _without_brightness(filters @ matrix.T, support)
+        _set_filters(encoder, filters.T, rows)
 
     def _contrast(self, phase: str, x: Array, units: int, epochs: int) -> Array:
         # Whitened, the faintest directions would give noise away, and take up the units.
@@ -142,11 +139,28 @@ class Pretrainer:
         return model.features
 
 
-def _predictor(units: int, size: int, seed: int | None) -> Encoder:
+def _support(encoder: Encoder) -> Array:
+    """`(units, values)`: which values of a flattened patch each unit is connected to."""
+    return np.tile(encoder.connection_table.T, math.prod(encoder.kernel_size or ()))
+
+
+def _predictor(support: Array, seed: int | None) -> Encoder:
     """The encoder that gives DPSD its starting codes, where only the atoms are wanted."""
-    encoder = layers.LISTAEncoder(units, steps=0, seed=seed, dtype="float32")
-    encoder.build((None, size))
+    table = None if support.all() else support.T
+    encoder = layers.LISTAEncoder(
+        len(support), steps=0, connections=table, seed=seed, dtype="float32"
+    )
+    encoder.build((None, support.shape[1]))
     return encoder
+
+
+def _dealt(atoms: Array, support: Array) -> Array:
+    """The atoms in the order that leaves the most of them within the units' connections."""
+    from scipy.optimize import linear_sum_assignment
+
+    if support.all():
+        return atoms
+    return atoms[linear_sum_assignment(support @ np.square(unit_rows(atoms)).T, maximize=True)[1]]
 
 
 def _has_white_patches(place: Place) -> bool:
@@ -157,20 +171,34 @@ def _has_white_patches(place: Place) -> bool:
     return isinstance(source.layer, layers.PatchWhitening | layers.Whitening)
 
 
-def _whitening(rows: Array, name: str) -> Array:
-    """The matrix that removes a patch's mean and whitens the rest."""
-    centring = np.eye(rows.shape[1], dtype="float32") - (rows.shape[1] > 1) / rows.shape[1]
-    centred = without_means(rows, f"The input of {name}")
-    return centring @ whitening_matrix(centred, _WHITENING_RIDGE)
+def _whitening(rows: Array, encoder: Encoder) -> Array:
+    """The matrix that removes a patch's mean and whitens the rest.
+
+    Under a connection table it treats each channel alone, so that a filter needs no channel that
+    its atom lacks.
+    """
+    size, channels = rows.shape[1], len(encoder.connection_table)
+    channel = np.arange(size) % channels
+    mixed = (channel[:, None] == channel) | encoder.connection_table.all()
+    averaged = mixed | (size == channels)
+    centring = (np.eye(size) - (size > 1) * averaged / averaged.sum(0)).astype("float32")
+    centred = without_means(rows, f"The input of {encoder.name}")
+    centred = centred if averaged.all() else rows @ centring
+    return centring @ whitening_matrix(centred, _WHITENING_RIDGE, mixed)
+
+
+def _without_brightness(filters: Array, support: Array) -> Array:
+    """Rows that sum to zero within their `support`, unless that is a single value."""
+    filters, sizes = filters * support, support.sum(1, keepdims=True)
+    return filters - support * (sizes > 1) * filters.sum(1, keepdims=True) / sizes
 
 
 def _set_filters(encoder: Encoder, filters: Array, rows: Array) -> None:
     """Make the columns of `filters` the kernel, with responses to `rows` of unit size."""
-    kernel = filters.reshape(encoder.kernel.shape) * encoder.connection_table
-    responses = rows[:_MEASURED_PATCHES] @ kernel.reshape(filters.shape)
+    responses = rows[:_MEASURED_PATCHES] @ filters
     if not (size := np.sqrt(np.mean(np.square(responses)))):
         raise ValueError(f"The input of {encoder.name} must vary. Received: flat patches only")
-    encoder.set_kernel(kernel / size)
+    encoder.set_kernel(filters.reshape(encoder.kernel.shape) / size)
 
 
 def _learners(model: keras.Model) -> list[Place]:
@@ -240,16 +268,17 @@ def pretrain(
 
     On the way it adapts the package's whitening and normalising layers, and Keras's
     `Normalization` and `BatchNormalization`. Other layers, and any with `trainable=False`, stay
-    as they are. Each layer learns from a random sample of up to 4,000 images, fewer if they are
-    large, so neither time nor memory grows with the data.
+    as they are. An encoder's patches are spread evenly over all the images. The layers that only
+    measure means and covariances do so on a random 2,000 to 4,000, or fewer if they are large.
 
     Args:
         model: A `Sequential`, a functional model or a `Recognizer`, with one input and at least
             one `LinearEncoder`, `LISTAEncoder` or `TanhEncoder`.
         x: An array of images, a list of images of mixed sizes, a data set of batches, or a folder
             or list of files. Arrays reach the model as they are; files load as floats in [0, 1].
-            Use the model on the same scale afterwards. Only the start of a generator or an
-            endless data set is read, so shuffle those.
+            Use the model on the same scale afterwards. A stream without a length is read for at
+            most 200,000 images. A generator can be read only once, so an even sample of 256 MB
+            stands for it.
         y: Class numbers for `"dpsd"`, with −1 for an unlabelled image. A data set holds its own.
         method: `"psd"` learns sparse codes, and `"dpsd"` then adds the label term.
             `"contrastive"` tells patches from noise, and `"kmeans"` clusters them. `"random"`
@@ -302,6 +331,7 @@ def pretrain(
     # The whole model is saved at the start, and after each layer.
     if not (saves := checkpoints.restore("layers", whole)):
         checkpoints.save("layers", whole, {})
+    classes = int(pool.labels.max()) + 1 if method == "dpsd" else None
     trainer, encoders = Pretrainer(pool, checkpoints, seed, verbose), 0
     for index, place in enumerate(learners, 1):
         encoders += isinstance(place.layer, Encoder)
@@ -309,7 +339,7 @@ def pretrain(
             continue
         if isinstance(place.layer, Encoder):
             settings = _settings(place.layer, given)
-            trainer.train(f"pretraining_{encoders}", place, method, settings)
+            trainer.train(f"pretraining_{encoders}", place, method, settings, classes=classes)
         else:
             announce(f"Adapting {place.layer.name}", verbose)
             adapt(place.layer, trainer.inputs(place))

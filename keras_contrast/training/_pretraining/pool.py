@@ -1,11 +1,12 @@
 """The images that pre-training draws from, whatever they come as."""
 
+import contextlib
 import functools
 import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -16,17 +17,26 @@ from keras_contrast._fingerprint import describe
 from keras_contrast._labels import UNLABELLED, flat_labels
 from keras_contrast._types import Array, Shape
 from keras_contrast.data import LazyImages
-from keras_contrast.training._feeds import common_shape, contents, in_batches, is_one_shot
+from keras_contrast.training._feeds import common_shape, contents, is_one_shot
 
-_MOST_IMAGES, _FEWEST_IMAGES = 4000, 100
-# These bound the pixel values that are held, that a pass reads, and that a batch has.
-_HELD_VALUES, _READ_VALUES, _BATCH_VALUES = 2**26, 2**29, 2**15
-_LONGEST_STREAM = 200_000
+_MEASURED_IMAGES, _FEWEST_IMAGES = 4000, 100
+# These bound the pixel values that are held, that a measurement reads, and that a batch has.
+_HELD_VALUES, _MEASURED_VALUES, _BATCH_VALUES = 2**26, 2**29, 2**15
+_HELD_IMAGES = 50_000
+# A stream without a length may never end.
+_LONGEST_STREAM, _ONE_SHOT_VALUES = 200_000, 2**31
 _SURVEYED_FILES = 16
 # Integer pixels are at least 255 times as large as floats in [0, 1].
 _LARGEST_SCALE_RATIO = 40
 
 Reader = Callable[[Array], Iterable[Array]]
+
+
+class Pass(NamedTuple):
+    """Some of a pool's images, each with its label, to be read once."""
+
+    length: int
+    pairs: Iterable[tuple[Array, int]]
 
 
 def _checked_labels(y: Any, count: int) -> Array:
@@ -53,21 +63,12 @@ def _stream_pairs(stream: Any, with_labels: bool) -> Iterator[tuple[Array, int]]
         yield from zip(_batches.to_numpy(x), labels, strict=True)
 
 
-def _stream_sample(
-    pairs: Iterator[tuple[Array, int]], further: int, random: np.random.Generator
-) -> tuple[list[Array], Array]:
-    """An even sample of the pairs that fit in memory and the `further` ones that follow."""
-    if (first := next(pairs, None)) is None:
-        return [], np.zeros(0, int)
-    room = min(4 * _MOST_IMAGES, max(2, _HELD_VALUES // first[0].size))
-    kept: dict[int, tuple[Array, int]] = {}
-    for seen, (image, label) in enumerate(
-        itertools.islice(itertools.chain([first], pairs), room + further)
-    ):
-        if (place := seen if seen < room else int(random.integers(seen + 1))) < room:
-            # A view would keep its whole batch in memory, which the stream may also reuse.
-            kept[place] = image.copy(), label
-    return [image for image, _ in kept.values()], np.array([label for _, label in kept.values()])
+def _most_to_read(stream: Any, image: Array) -> int | None:
+    with contextlib.suppress(TypeError, NotImplementedError):
+        if stream.num_batches if isinstance(stream, keras.utils.PyDataset) else len(stream):
+            return None
+    limit = _ONE_SHOT_VALUES // image.size if is_one_shot(stream) else _LONGEST_STREAM
+    return min(max(limit, 1), _LONGEST_STREAM)
 
 
 def is_files(x: Any) -> bool:
@@ -105,7 +106,8 @@ class ImagePool:
     """
 
     def __init__(self, read: Reader, labels: Array, seed: int | None) -> None:
-        self._read, self.labels, self._seed = read, labels, seed
+        self._read, self._seed = read, seed
+        self.labels = self._held_labels = labels
         if not len(labels):
             raise ValueError("`x` must hold at least one image. Received: none")
         self._order = np.random.default_rng(seed).permutation(len(labels))
@@ -114,8 +116,8 @@ class ImagePool:
         self.shape = common_shape({image.shape for image in first})
         self.contents: Callable[[], Any] = self._sampled_contents
         values = max(1, sum(image.size for image in first) // len(first))
-        self._most = min(_MOST_IMAGES, max(_FEWEST_IMAGES, _READ_VALUES // values))
-        self._batch_size = min(64, math.ceil(_BATCH_VALUES / values))
+        self._most = min(_MEASURED_IMAGES, max(_FEWEST_IMAGES, _MEASURED_VALUES // values))
+        self.batch_size = min(64, math.ceil(_BATCH_VALUES / values))
 
     @classmethod
     def of(
@@ -132,12 +134,7 @@ class ImagePool:
                 "`x` must be an array, a list of images, a folder, or a data set with y=None. "
                 f"Received: a {type(x).__name__}"
             )
-        pairs, further = _stream_pairs(x, with_labels), 0 if is_one_shot(x) else _LONGEST_STREAM
-        pool = cls._in_memory(*_stream_sample(pairs, further, np.random.default_rng(seed)), seed)
-        if not isinstance(x, Iterator):
-            # A stream that shuffles gives another sample each time.
-            pool.contents = functools.partial(describe if next(pairs, None) else contents, x)
-        return pool
+        return _StreamPool(x, with_labels, seed)
 
     @classmethod
     def _in_memory(cls, x: Any, labels: Array, seed: int | None) -> "ImagePool":
@@ -146,36 +143,80 @@ class ImagePool:
             pool.shape = common_shape({tuple(np.shape(image)) for image in x})
         return pool
 
-    def joined(self, other: "ImagePool") -> "ImagePool":
-        """These images, and those of `other` without their labels."""
-        if max(self.peak, other.peak) > _LARGEST_SCALE_RATIO * min(self.peak, other.peak) > 0:
-            raise ValueError(
-                f"`unlabelled` must be on the scale of `x`, whose values reach {self.peak:.3g}. "
-                f"Files load as floats in [0, 1]. Received: values that reach {other.peak:.3g}"
-            )
-        count = len(self.labels)
+    def _pass(self, rows: Array) -> Pass:
+        rows = np.sort(rows)
+        return Pass(len(rows), zip(self._read(rows), self._held_labels[rows], strict=True))
 
-        def read(rows: Array) -> Iterable[Array]:
-            yield from self.images(rows[rows < count])
-            yield from other.images(rows[rows >= count] - count)
+    def sample(self, most: int = _MEASURED_IMAGES) -> Pass:
+        """Enough images to measure means and covariances: the same random ones every time."""
+        return self._pass(self._order[: min(most, self._most)])
 
-        labels = np.concatenate([self.labels, np.full(len(other.labels), UNLABELLED)])
-        pool = ImagePool(read, labels, self._seed)
-        pool.contents = lambda: [self.contents(), other.contents()]
-        return pool
-
-    def images(self, rows: Array) -> Iterable[Array]:
-        """The images at some ascending indices."""
-        return self._read(rows)
-
-    def rows(self, labelled: bool = False, most: int = _MOST_IMAGES) -> Array:
-        """The images that a pass reads: the same random ones every time."""
-        order = self._order[self.labels[self._order] != UNLABELLED] if labelled else self._order
-        return np.sort(order[: min(most, self._most)])
-
-    def batches(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        return in_batches(self.images(rows), self.labels[rows], self._batch_size)
+    def spread(self, count: int, labelled: bool = False) -> Pass:
+        """`count` images drawn from all, or all if there are no more."""
+        wanted = (self._held_labels[self._order] != UNLABELLED) | (not labelled)
+        return self._pass(self._order[wanted][:count])
 
     def _sampled_contents(self) -> Any:
-        rows = np.union1d(self.rows(), self.rows(labelled=True))
-        return describe([self.labels, [describe(image) for image in self.images(rows)]])
+        labelled = self._order[self._held_labels[self._order] != UNLABELLED]
+        rows = np.union1d(self._order[: self._most], labelled[: self._most])
+        return describe([self._held_labels, [describe(image) for image in self._read(rows)]])
+
+
+class _StreamPool(ImagePool):
+    """Holds an even sample of a stream, and reads the stream again when that is too few."""
+
+    def __init__(self, stream: Any, with_labels: bool, seed: int | None) -> None:
+        self._pairs = functools.partial(_stream_pairs, stream, with_labels)
+        pairs, random = self._pairs(), np.random.default_rng(seed)
+        if (first := next(pairs, None)) is None:
+            raise ValueError("`x` must hold at least one image. Received: none")
+        room = min(_HELD_IMAGES, max(2, _HELD_VALUES // first[0].size))
+        read = itertools.islice(itertools.chain([first], pairs), _most_to_read(stream, first[0]))
+        held: dict[int, tuple[Array, int]] = {}
+        labels, shapes = [], set()
+        for seen, (image, label) in enumerate(read):
+            labels.append(int(label))
+            shapes.add(image.shape)
+            if (place := seen if seen < room else int(random.integers(seen + 1))) < room:
+                # A view would keep its whole batch in memory, which the stream may also reuse.
+                held[place] = image.copy(), label
+        held_labels = np.array([label for _, label in held.values()])
+        super().__init__(lambda rows: (held[row][0] for row in rows), held_labels, seed)
+        self.shape = common_shape(shapes)
+        if not isinstance(stream, Iterator):
+            self.labels = np.array(labels)
+            # A stream that shuffles gives another sample each time.
+            self.contents = functools.partial(describe if next(pairs, None) else contents, stream)
+
+    def spread(self, count: int, labelled: bool = False) -> Pass:
+        if len(self.labels) == len(self._held_labels):
+            return super().spread(count, labelled)
+        total = int((self.labels != UNLABELLED).sum()) if labelled else len(self.labels)
+        chosen = np.random.default_rng(self._seed).permutation(total) < count
+        # A stream may come in a new order, so its labels are read with its images.
+        pairs = itertools.islice(self._pairs(), len(self.labels))
+        wanted = ((x.copy(), y) for x, y in pairs if y != UNLABELLED or not labelled)
+        return Pass(min(count, total), itertools.compress(wanted, chosen))
+
+
+class JoinedPool(ImagePool):
+    """The images of two pools, for `spread` alone."""
+
+    def __init__(self, pool: ImagePool, unlabelled: ImagePool) -> None:
+        low, high = sorted([pool.peak, unlabelled.peak])
+        if high > _LARGEST_SCALE_RATIO * low > 0:
+            raise ValueError(
+                f"`unlabelled` must be on the scale of `x`, whose values reach {pool.peak:.3g}. "
+                f"Files load as floats in [0, 1]. Received: values that reach {unlabelled.peak:.3g}"
+            )
+        self._pools = pool, unlabelled
+        self.labels = np.concatenate([pool.labels, unlabelled.labels])
+        self.shape = common_shape({pool.shape, unlabelled.shape})
+        self.batch_size = min(pool.batch_size, unlabelled.batch_size)
+        self.contents = lambda: [pool.contents(), unlabelled.contents()]
+
+    def spread(self, count: int, labelled: bool = False) -> Pass:
+        pool, unlabelled = self._pools
+        share = round(count * len(pool.labels) / len(self.labels))
+        first, second = pool.spread(share, labelled), unlabelled.spread(count - share, labelled)
+        return Pass(first.length + second.length, itertools.chain(first.pairs, second.pairs))

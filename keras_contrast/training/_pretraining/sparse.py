@@ -104,12 +104,12 @@ class SparseLearner:
     def draw(self, inputs: LayerInputs, labelled: bool) -> tuple[Array, Array]:
         """Patches or regions of the encoder's input, and their labels."""
         size, count = self.encoder.kernel_size or (1, 1), self.settings.patches
-        axis = channel_axis(self.encoder)
+        axis = _channel_axis(self.encoder)
         if self.convolutional:
             sides = [side for side in np.delete(inputs.shape, [0, axis]) if side]
             side = min([max(size) + _CONVOLUTIONAL_POSITIONS - 1, *sides])
             size, count = (side, side), math.ceil(count / _PATCHES_PER_REGION)
-        return inputs.windows(size, count, axis, labelled)
+        return inputs.patches(size, count, axis, labelled)
 
     def _settings_and_mean(self, phase: str, x: Array) -> tuple[Pretraining, Array]:
         """The settings with no default left open, and what to subtract from each channel of `x`."""
@@ -173,7 +173,7 @@ class SparseLearner:
         twin.set_weights(encoder.get_weights())
         # Whatever noise a filter starts with stays in the directions that the data hardly has.
         twin.set_kernel(twin.kernel * (_INITIAL_GAIN if self.atoms is None else scale))
-        feed = ArrayFeed(x, y, batch_size, self.seed)
+        feed = ArrayFeed(x, y if classes else None, batch_size, self.seed)
         model.compile(cosine_adam(settings.learning_rate, settings.epochs * len(feed)))
         if epochs := remaining_epochs(phase, model, settings.epochs, self.checkpoints):
             run_phase(phase, model, feed, epochs, self.checkpoints, verbose=self.verbose)
@@ -185,5 +185,5 @@ class SparseLearner:
         self.atoms = model.dictionary
 
 
-def channel_axis(encoder: Encoder) -> int:
+def _channel_axis(encoder: Encoder) -> int:
     return 1 if encoder.kernel_size and encoder.data_format == "channels_first" else -1

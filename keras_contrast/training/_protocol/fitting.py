@@ -10,12 +10,13 @@ import numpy as np
 from keras_contrast import _checks
 from keras_contrast._fingerprint import describe, steering
 from keras_contrast._types import Config
+from keras_contrast.layers import LinearEncoder
 from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import ArrayFeed, LabelledData
 from keras_contrast.training._pretraining.layerwise import Pretrainer
-from keras_contrast.training._pretraining.pool import ImagePool
+from keras_contrast.training._pretraining.pool import ImagePool, JoinedPool
 from keras_contrast.training._pretraining.sparse import Pretraining, in_first_format
 from keras_contrast.training._protocol.notation import StageProtocol, parse_protocol
 from keras_contrast.training._protocol.supervised import Supervision, Supervisor
@@ -32,8 +33,13 @@ def _check_stages(model: Recognizer, plans: list[StageProtocol]) -> None:
         encoder: Any = getattr(stage, "encoder", None)
         if plan.pretrained and not (isinstance(encoder, Encoder) and encoder.kernel_size):
             raise ValueError(
-                f"Pre-training needs a Stage with a convolutional LISTAEncoder or TanhEncoder, "
-                f"but stage {number} is {stage.name}."
+                "Pre-training needs a Stage with a convolutional LISTAEncoder, TanhEncoder or "
+                f"LinearEncoder, but stage {number} is {stage.name}."
+            )
+        if plan.convolutional and isinstance(encoder, LinearEncoder):
+            raise ValueError(
+                f"Stage {number} has a LinearEncoder, which learns from whitened patches. Leave "
+                "the `c` out of its protocol, or give it a LISTAEncoder or TanhEncoder."
             )
         if plan.pretrained and not encoder.trainable:
             raise ValueError(
@@ -75,13 +81,14 @@ def _for_each_stage(pretraining: Any, stages: int) -> list[Pretraining]:
     return list(pretraining)
 
 
-def _pool(data: LabelledData, unlabelled: Any) -> ImagePool:
+def _pools(data: LabelledData, unlabelled: Any) -> tuple[ImagePool, ImagePool]:
+    """The images for the `D` stages, and those for the `U` stages."""
     feed = data.feed
     x, y = (feed.x, feed.y) if isinstance(feed, ArrayFeed) else (feed, None)
     pool = ImagePool.of(x, y, data.seed, with_labels=True)
     if unlabelled is None:
-        return pool
-    return pool.joined(ImagePool.of(unlabelled, None, data.seed, data.shape))
+        return pool, pool
+    return pool, JoinedPool(pool, ImagePool.of(unlabelled, None, data.seed, data.shape))
 
 
 def _first_format(settings: Config, model: Recognizer, data: LabelledData) -> Config:
@@ -202,7 +209,7 @@ def fit_protocol(
         model.build((None, *data.shape))
     ridges = None if ridges is None else checked_ridges(ridges, data, model.classifier)
     _set_penalties(model, plans, lambda_l1)
-    pool = _pool(data, unlabelled) if any(plan.pretrained for plan in plans) else None
+    pools = _pools(data, unlabelled) if any(plan.pretrained for plan in plans) else None
     settings = {"protocol": plans, **supervision._asdict(), "ridges": ridges, "seed": seed}
     settings["pretraining"] = pretraining
 
@@ -212,7 +219,7 @@ def fit_protocol(
         return {
             **describe({**settings, "model": model, "callbacks": steering(callbacks)}),
             "data": data.contents(),
-            "unlabelled": pool.contents() if pool and unlabelled is not None else None,
+            "unlabelled": pools[1].contents() if pools and unlabelled is not None else None,
             "validation_data": validation and validation.contents(),
         }
 
@@ -222,12 +229,13 @@ def fit_protocol(
         checkpoints.save("start", whole, {})
 
     for index, (stage, plan) in enumerate(zip(model.stages, plans, strict=True)):
-        if pool and plan.pretrained:
-            Pretrainer(pool, checkpoints, seed, verbose).train_sparsely(
+        if pools and plan.pretrained:
+            Pretrainer(pools[not plan.discriminative], checkpoints, seed, verbose).train(
                 f"pretraining_{index + 1}",
                 Place(stage.encoder, steps[: steps.index(stage)]),
+                "dpsd" if plan.discriminative else "psd",
                 pretraining[index],
-                model.num_classes if plan.discriminative else None,
+                classes=model.num_classes if plan.discriminative else None,
                 convolutional=plan.convolutional,
             )
     model.compile("adam")

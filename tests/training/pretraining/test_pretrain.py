@@ -83,7 +83,7 @@ def test_every_kind_of_source_gives_the_same_model(tmp_path):
 def test_an_endless_data_set_of_mixed_sizes(monkeypatch):
     import tensorflow as tf
 
-    monkeypatch.setattr(pools, "_HELD_VALUES", 2 * X.size)
+    monkeypatch.setattr(pools, "_LONGEST_STREAM", 2 * len(X))
     spec = tf.TensorSpec((None, None, None, 1))
     stream = tf.data.Dataset.from_generator(lambda: [X, X[:, :9]], output_signature=spec)
     assert_allclose(trained(stream.repeat()), trained([*X, *X[:, :9]]), atol=1e-4)
@@ -101,7 +101,7 @@ def test_memory_does_not_grow_with_a_stream(monkeypatch):
         pool = pools.ImagePool.of(Stream(), None, 0)
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert 0.35 < np.mean(list(pool.images(pool.rows()))) / batches < 0.65
+        assert 0.35 < np.mean([image for image, _ in pool.sample().pairs]) / batches < 0.65
         return size
 
     assert peak(300) < 1.5 * peak(30)
@@ -221,6 +221,30 @@ def test_an_invariant_projection_spares_a_handful_of_images():
     model = keras.Sequential([below, layers.InvariantProjection()])
     pretrain(model, x, method="kmeans", patches=500, verbose=0)
     assert 0.5 < array(model(x)).var(0).sum() / array(below(x)).var(0).sum() < 0.99
+
+
+@pytest.mark.parametrize("method", ["psd", "kmeans", "contrastive", "random"])
+@pytest.mark.parametrize(("side", "fan_in"), [(3, 1), (3, 2), (1, 2)])
+def test_filters_under_a_connection_table_ignore_brightness(side, fan_in, method):
+    x = np.concatenate([X, X[::-1], X + X[:, ::-1]], 3)
+    encoder = layers.LinearEncoder(6, side, connections=fan_in)
+    pretrain(keras.Sequential([encoder]), x, method=method, patches=500, epochs=1, verbose=0)
+    assert_allclose(array(encoder(x + 5)), array(encoder(x)), atol=1e-3)
+    assert np.square(array(encoder(x))).mean() == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("options", [{"sparsity": 0.9}, {"method": "kmeans"}])
+def test_each_unit_finds_an_atom_in_the_channel_that_it_is_connected_to(options):
+    random = np.random.default_rng(0)
+    noise = random.normal(size=(2, 9, 8))
+    atoms = np.linalg.qr(noise - noise.mean(1, keepdims=True))[0]
+    codes = random.laplace(size=(4000, 2, 8)) * (random.random((4000, 2, 8)) < 0.1)
+    x = np.einsum("nck,cpk->npc", codes, atoms) + 0.02 * random.normal(size=(4000, 9, 2))
+    encoder = layers.LinearEncoder(16, 3, connections=1)
+    pretrain(keras.Sequential([encoder]), x.reshape(-1, 3, 3, 2), epochs=6, verbose=0, **options)
+    kernel = array(encoder.kernel).reshape(9, 2, 16)
+    cosines = np.einsum("pcu,cpk->uck", kernel / np.linalg.norm(kernel, axis=(0, 1)), atoms)
+    assert np.median(np.abs(cosines).max((1, 2))) > 0.95
 
 
 def test_kmeans_filters_find_planted_patterns():

@@ -89,6 +89,25 @@ def test_unsupervised_pretraining_finds_planted_filters(source):
     assert np.abs(atoms @ filters / np.linalg.norm(filters, axis=0)).max(1).min() > 0.75
 
 
+@pytest.mark.parametrize("encoder", [layers.LinearEncoder, layers.TanhEncoder])
+@pytest.mark.parametrize(("protocol", "method", "y"), [("U", "psd", None), ("D", "dpsd", Y)])
+def test_a_protocol_pretrains_as_pretrain_does(encoder, protocol, method, y):
+    first, second = (
+        models.Recognizer([models.Stage(encoder(4, 3, seed=0), layers.AvgPool(7))], 3) for _ in "12"
+    )
+    options = {"patches": 128, "epochs": 1, "sparsity": 0.5}
+    pretrain(first, X, y, method=method, verbose=0, **options)
+    settings = Pretraining(classifier_input="magnitude", max_iterations=10, **options)
+    fit_protocol(second, X, Y, protocol, pretraining=settings, ridges=[1], verbose=0)
+    assert_allclose(kernels(second)[0], kernels(first)[0], atol=1e-6)
+
+
+def test_a_linear_encoder_has_no_convolutional_pretraining():
+    model = models.Recognizer([models.Stage(layers.LinearEncoder(4, 3), None)], 3)
+    with pytest.raises(ValueError, match="Leave the `c` out"):
+        fit_protocol(model, X, Y, "Uc")
+
+
 def test_frozen_stages_are_computed_once(monkeypatch):
     calls, predict = [], keras.Model.predict_on_batch
     monkeypatch.setattr(
