@@ -131,6 +131,13 @@ def footprints() -> Rows:
         yield [title, f"{record['seconds']:.2f}", f"{record['peak_gb']:.2f}"]
 
 
+def kept_maps() -> Rows:
+    yield ["Network", "Whole batch, CPU ms", "A few images at a time, CPU ms", "Ratio"]
+    for name, title in NETWORKS.items():
+        kept, again = map(scores(f"speed/{name}-kept-maps").get, ("kept", "recomputed"))
+        yield [title, f"{1000 * kept:.0f}", f"{1000 * again:.0f}", f"{again / kept:.2f}×"]
+
+
 def nonlinearities() -> Rows:
     yield [
         "Nonlinearity",
