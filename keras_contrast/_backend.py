@@ -51,6 +51,28 @@ def materialize(x: Tensor) -> Tensor:
     return tf.ensure_shape(barrier(x), x.shape)
 
 
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    """`ops.custom_gradient`, for a gradient that takes only the result's, in the result's shape."""
+
+    @functools.wraps(function)
+    def portable(*arguments: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        result, gradient = function(*arguments)
+        shape = result.shape
+
+        # PyTorch passes the arguments again, and `upstream` by name.
+        def backward(*given: Tensor, upstream: Tensor = None) -> Any:
+            return gradient(with_shape(given[0] if upstream is None else upstream, shape))
+
+        return result, backward
+
+    return ops.custom_gradient(portable)
+
+
+def with_shape(gradient: Tensor, shape: Any) -> Tensor:
+    """On TensorFlow, the gradient that a later layer sends back may have lost its static shape."""
+    return tf.ensure_shape(gradient, shape) if NAME == "tensorflow" else gradient
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a pure function of tensors, once for each set of shapes. It has no gradient."""
     if NAME == "tensorflow":
@@ -98,11 +120,16 @@ def without_gradients() -> contextlib.AbstractContextManager[Any]:
     return torch.no_grad() if NAME == "torch" else contextlib.nullcontext()
 
 
+def may_add_xla() -> bool:
+    """Keras leaves XLA off on TensorFlow and a CPU. Under determinism, it refuses some kernels."""
+    return NAME == "tensorflow" and on_cpu() and not _internals.tf_is_deterministic()
+
+
 def should_add_xla(model: keras.Model) -> bool:
-    """Whether to compile where Keras would not: on TensorFlow with one CPU device."""
-    if NAME != "tensorflow" or model.distribute_strategy.num_replicas_in_sync > 1:
+    """Whether to compile a model that Keras would not."""
+    if not may_add_xla() or model.distribute_strategy.num_replicas_in_sync > 1:
         return False
-    return on_cpu() and all(layer.supports_jit for layer in _internals.parts(model))
+    return all(layer.supports_jit for layer in _internals.parts(model))
 
 
 def variable_scope(model: keras.Model) -> contextlib.AbstractContextManager[Any]:

@@ -114,6 +114,12 @@ def tf_traces_step() -> bool:
     return bool(name.startswith("one_step_on_data"))
 
 
+def tf_is_deterministic() -> bool:
+    from tensorflow.python.framework import config
+
+    return bool(config.is_op_determinism_enabled())
+
+
 def tf_keeps_freed_memory() -> bool:
     """With oneDNN, TensorFlow has an allocator that gives nothing back to the operating system."""
     from tensorflow.python.util import _pywrap_util_port

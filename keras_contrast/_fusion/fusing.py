@@ -31,8 +31,7 @@ def _is_as_shipped(layer: keras.layers.Layer) -> bool:
 
 def _may_compile(layer: keras.layers.Layer, maps: Shape) -> bool:
     return (
-        _backend.NAME == "tensorflow"
-        and _backend.on_cpu()
+        _backend.may_add_xla()
         and None not in maps[1:]
         and all(map(_is_as_shipped, _internals.parts(layer)))
         # Exporters trace other functions, and must not meet a compiled one.

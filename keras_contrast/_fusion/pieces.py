@@ -101,7 +101,8 @@ class Piecewise(NamedTuple):
             results, retraced = (with_kept or self)._results(tensors)
 
             def gradient(*upstream: Tensor) -> Sequence[Tensor]:
-                given = [*tensors, *map(tf.convert_to_tensor, upstream)]
+                shapes = [result.shape for result in results]
+                given = [*tensors, *map(_backend.with_shape, upstream, shapes)]
                 backward = self.pullback(wanted)
                 if orders:
                     slopes = backward.differentiable(given, orders - 1, retraced.pullback(wanted))

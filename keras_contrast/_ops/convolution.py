@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_contrast._backend import materialize
+from keras_contrast._backend import custom_gradient, materialize
 from keras_contrast._ops import paths
 from keras_contrast._ops.fourier import fourier_conv
 from keras_contrast._ops.products import not_before, project, with_stored_gradient
@@ -20,13 +20,12 @@ def _summed_products(rows: Tensor, upstream: Tensor) -> Tensor:
     return ops.sum(ops.matmul(rows, upstream), 0)
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def _patch_conv(x: Tensor, kernel: Tensor) -> Any:
     """The backend's convolution, with the kernel's gradient as a product with the patches."""
     y = ops.conv(x, kernel, data_format="channels_last")
 
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
         height, width = y.shape[1:3]
         kernel_height, kernel_width, channels, _ = kernel.shape
         # With channels first, each shifted copy moves whole rows.

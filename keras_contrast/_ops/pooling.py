@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_contrast._backend import materialize
+from keras_contrast._backend import custom_gradient, materialize
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Tensor
@@ -45,12 +45,11 @@ def _spread(parts: list[Tensor], axis: int, stride: int, length: int) -> Tensor:
 
 
 def _max_along(x: Tensor, axis: int, window: int, stride: int) -> Tensor:
-    @ops.custom_gradient  # type: ignore[untyped-decorator]
+    @custom_gradient
     def pool(x: Tensor) -> Any:
         taps = _taps(x, axis, window, stride)
 
-        def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-            remaining = args[0] if upstream is None else upstream
+        def gradient(remaining: Tensor) -> Tensor:
             parts = []
             # XLA may compute the taps again with other rounding, so none need equal the result.
             best_later = list(itertools.accumulate(taps[:0:-1], ops.maximum))[::-1]
@@ -69,10 +68,9 @@ def _sum_blocks(x: Tensor, axis: int, block: int) -> Tensor:
     count = x.shape[axis] // block
     before, after = x.shape[1:axis], x.shape[axis + 1 :]
 
-    @ops.custom_gradient  # type: ignore[untyped-decorator]
+    @custom_gradient
     def total(x: Tensor) -> Any:
-        def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-            upstream = args[0] if upstream is None else upstream
+        def gradient(upstream: Tensor) -> Tensor:
             return ops.repeat(materialize(upstream), block, axis)
 
         blocks = ops.reshape(x, (-1, *before, count, block, *after))

@@ -4,20 +4,16 @@ from typing import Any
 
 from keras import ops
 
-from keras_contrast._backend import materialize, under_xla
+from keras_contrast._backend import custom_gradient, materialize, under_xla
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import constant_like
 from keras_contrast._types import Array, Tensor
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def with_stored_gradient(x: Tensor) -> Any:
     """`x`. XLA would compute its gradient within a product or a transpose, far more slowly."""
-
-    def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-        return materialize(args[0] if upstream is None else upstream)
-
-    return x, gradient
+    return x, materialize
 
 
 def not_before(x: Tensor, upstream: Tensor) -> Tensor:
@@ -31,10 +27,9 @@ def not_before(x: Tensor, upstream: Tensor) -> Tensor:
 def transform(matrix: Array, x: Tensor) -> Tensor:
     """matrix @ x for a constant matrix."""
 
-    @ops.custom_gradient  # type: ignore[untyped-decorator]
+    @custom_gradient
     def product(x: Tensor) -> Any:
-        def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-            upstream = args[0] if upstream is None else upstream
+        def gradient(upstream: Tensor) -> Tensor:
             return ops.matmul(constant_like(matrix.T, x), upstream)
 
         # Without the batch axis, the LiteRT converter crashes on a transpose that follows.
@@ -43,10 +38,9 @@ def transform(matrix: Array, x: Tensor) -> Tensor:
     return product(x)
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def _batch_product(x: Tensor, y: Tensor) -> Any:
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
         dy = ops.matmul(materialize(ops.swapaxes(x, 1, 2)), upstream)
         return ops.matmul(upstream, ops.swapaxes(y, 1, 2)), dy
 
@@ -62,10 +56,9 @@ def _project(x: Tensor, matrix: Tensor) -> Tensor:
     return ops.reshape(y, (*ops.shape(x)[:-1], matrix.shape[1]))
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def _project_maps(x: Tensor, matrix: Tensor) -> Any:
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
         # XLA spreads a batch of products over the cores, but not one long one.
         (channels, units), width = matrix.shape, x.shape[2]
         height = paths.band_height(tuple(x.shape))

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_contrast._backend import custom_gradient
 from keras_contrast._fusion.reuse import reusable
 from keras_contrast._ops import paths
 from keras_contrast._ops.precision import widen
@@ -33,14 +34,10 @@ def reflect(x: Tensor) -> Tensor:
     return ops.where(x < 0, -x, x)
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def magnitude(x: Tensor) -> Any:
     """|x| with slope 0 at zero on every backend."""
-
-    def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-        return (args[0] if upstream is None else upstream) * ops.sign(x)
-
-    return ops.abs(x), gradient
+    return ops.abs(x), lambda upstream: upstream * ops.sign(x)
 
 
 def hinge_power(x: Tensor, power: Tensor) -> Tensor:
@@ -83,13 +80,11 @@ def smooth_shrink(x: Tensor, threshold: Tensor, beta: Tensor) -> Tensor:
     beta = ops.stop_gradient(beta)
     rational = paths.shrink_path(keras.backend.standardize_dtype(x.dtype)) == "rational"
 
-    @ops.custom_gradient  # type: ignore[untyped-decorator]
+    @custom_gradient
     def shrink(x: Tensor, threshold: Tensor) -> Any:
         y = reusable((_rational_shrink if rational else _exact_shrink)(x, threshold, beta))
 
-        def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
-            upstream = args[0] if upstream is None else upstream
-
+        def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
             def by_threshold(upstream: Tensor, y: Tensor) -> Tensor:
                 return upstream * ops.sign(y) * (ops.exp(-beta * ops.abs(y)) - 1)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_contrast._backend import materialize
+from keras_contrast._backend import custom_gradient, materialize
 from keras_contrast._fusion.reuse import reusable
 from keras_contrast._ops import paths
 from keras_contrast._types import Tensor
@@ -40,37 +40,34 @@ def sum_positions(term: Callable[..., Tensor], *maps: Tensor) -> Tensor:
     return ops.sum(_sum(term, maps, 1) if rank == 4 else term(*maps), tuple(range(rank - 1)))
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def scale_channels(x: Tensor, factors: Tensor) -> Any:
     """x * factors, with a factor for each channel."""
 
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
         return upstream * factors, sum_positions(ops.multiply, upstream, x)
 
     return x * factors, gradient
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def channel_moments(x: Tensor) -> Any:
     """The mean and the variance across the channels of each pixel."""
     share = 1 / x.shape[3]
     mean = reusable(share * _sum(lambda x: x, [x], 3))
     variance = reusable(share * _sum(lambda x: ops.square(x - mean), [x], 3))
 
-    def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> Tensor:
         return share * upstream[..., :1] + (2 * share * upstream[..., 1:]) * (x - mean)
 
     return ops.concatenate([mean, variance], 3), gradient
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def standardize_pixels(x: Tensor, centres: Tensor, factors: Tensor) -> Any:
     """(x − centres) * factors, with one of each for each pixel."""
 
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         d_factors = _sum(lambda upstream, x: upstream * (x - centres), [upstream, x], 3)
         return upstream * factors, -factors * _sum(lambda x: x, [upstream], 3), d_factors
 

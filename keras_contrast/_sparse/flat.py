@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
+from keras_contrast._backend import custom_gradient
 from keras_contrast._ops import synthesis
 from keras_contrast._ops.products import batch_product, with_stored_gradient
 from keras_contrast._types import Shape, Tensor
@@ -84,15 +85,7 @@ class FlatGrid:
 
 def _with_adjoint(linear: Any, adjoint: Any) -> Any:
     """The backends' own gradients of many slices make a full-size tensor for each."""
-
-    @ops.custom_gradient  # type: ignore[untyped-decorator]
-    def apply(x: Tensor) -> Any:
-        def gradient(*args: Tensor, upstream: Tensor = None) -> Tensor:
-            return adjoint(args[0] if upstream is None else upstream)
-
-        return linear(x), gradient
-
-    return apply
+    return custom_gradient(lambda x: (linear(x), adjoint))
 
 
 class FlatConvolution(NamedTuple):

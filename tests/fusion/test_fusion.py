@@ -9,7 +9,7 @@ from support import normal, tensorflow_only
 from keras_contrast import _internals, layers, models
 from keras_contrast._fusion import fusing, reuse
 from keras_contrast._fusion.pieces import Piecewise
-from keras_contrast._ops import paths
+from keras_contrast._ops import paths, pooling
 
 pytestmark = [tensorflow_only, pytest.mark.compiled]
 X, Y = normal(5, 12, 12, 2), normal(5, 1, seed=1)
@@ -248,6 +248,44 @@ def test_a_gathered_output_trains_alike(compiled_calls):
         return keras.ops.take(x, [1, 0, 3, 2, 4], axis=0)
 
     assert_trains_alike(lambda: network(layers.TanhEncoder(3, 3), keras.layers.Lambda(reorder)))
+
+
+def test_a_stage_learns_through_a_layer_whose_gradient_has_no_static_shape():
+    stage = models.Stage(layers.LISTAEncoder(16, 5), layers.MaxPool(2))
+    model = models.Recognizer([stage, keras.layers.RandomTranslation(0.1, 0.1)], 2)
+    model.build((None, 28, 28, 1))
+    before = stage.get_weights()[0]
+    model.compile("sgd")
+    model.fit(normal(10, 28, 28, 1), np.arange(10) % 2, batch_size=4, verbose=0)
+    assert 0 < np.abs(stage.get_weights()[0] - before).max() < 1
+
+
+def test_a_written_gradient_gets_the_shape_of_its_result():
+    import tensorflow as tf
+
+    @tf.function
+    def slope(x, upstream):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = pooling.max_pool(x, (2, 2), (2, 2), "slices")
+        return tape.gradient(y, x, upstream)
+
+    traced = slope.get_concrete_function(tf.TensorSpec(X.shape), tf.TensorSpec(None))
+    assert traced(tf.constant(X), tf.ones((5, 6, 6, 2))).numpy().sum() == 5 * 6 * 6 * 2
+
+
+def test_nothing_is_compiled_under_determinism(compiled_calls):
+    from tensorflow.python.framework import config
+
+    config.enable_op_determinism()
+    try:
+        model = models.Recognizer([layers.TanhEncoder(2, 3), keras.layers.MaxPool2D()], 2)
+        assert not model.jit_compile
+        model.compile("sgd")
+        assert np.isfinite(model.train_on_batch(X, np.arange(5) % 2)).all()
+    finally:
+        config.disable_op_determinism()
+    assert not compiled_calls
 
 
 def test_an_export_holds_no_compiled_function(compiled_calls, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_contrast import _backend
+from keras_contrast._backend import custom_gradient
 from keras_contrast._ops.shrinkage import magnitude, soft_threshold
 from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
 from keras_contrast._types import Shape, Tensor
@@ -30,13 +31,12 @@ def _cosine_atoms(shape: Shape, stride: int, seed: int | None) -> Tensor:
     return atoms.T.reshape(shape) * stride / side
 
 
-@ops.custom_gradient  # type: ignore[untyped-decorator]
+@custom_gradient
 def _shrink(values: Tensor, thresholds: Tensor) -> Any:
     """`soft_threshold` for arguments of one shape, whose gradient needs only the result."""
     codes = soft_threshold(values, thresholds)
 
-    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
-        upstream = args[0] if upstream is None else upstream
+    def gradient(upstream: Tensor) -> tuple[Tensor, Tensor]:
         return ops.where(codes == 0, 0.0, upstream), -upstream * ops.sign(codes)
 
     return codes, gradient
