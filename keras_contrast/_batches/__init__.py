@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -24,7 +24,17 @@ def refuse_empty(x: Any) -> None:
         raise ValueError("`x` must hold at least one sample. Received: an empty array")
 
 
+def _refuse_records(x: Any) -> None:
+    if isinstance(x, Mapping):
+        raise ValueError(
+            "Data must be arrays or (x, y) pairs, not dictionaries. Load with "
+            "`as_supervised=True`, or choose with `dataset.map(lambda record: record['image'])`. "
+            f"Received: the keys {list(x)}"
+        )
+
+
 def to_numpy(values: Any) -> Array:
+    _refuse_records(values)
     return ops.convert_to_numpy(values) if ops.is_tensor(values) else np.asarray(values)
 
 
@@ -40,6 +50,7 @@ def unpack(batch: Any) -> Batch:
 
 def iterable(data: Any) -> Any:
     """`data` for one loop. Older `PyDataset`s lack `__iter__`, so a loop would never end."""
+    _refuse_records(data)
     if not isinstance(data, keras.utils.PyDataset) or isinstance(data, Iterable):
         return data
     count = None
@@ -65,8 +76,15 @@ def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iter
 def in_tuples(data: Any) -> Any:
     """`data` for Keras, which wants an iterator to be a generator of tuples, even of one array."""
     if not isinstance(data, Iterator):
+        _as_tuple(getattr(data, "element_spec", data))
         return data
-    return (batch if isinstance(batch, tuple) else (batch,) for batch in data)
+    return (_as_tuple(batch) for batch in data)
+
+
+def _as_tuple(batch: Any) -> tuple[Any, ...]:
+    parts = batch if isinstance(batch, tuple) else (batch,)
+    _refuse_records(parts[0] if parts else None)
+    return parts
 
 
 def first_labels(x: Any, y: Any) -> tuple[Any, Array | None]:

@@ -53,6 +53,18 @@ def test_tf_data_with_validation_weights_and_callbacks(create, y, tmp_path):
         np.testing.assert_array_equal(saved.numpy(), weight.numpy())
 
 
+@every_model
+@pytest.mark.on("torch")
+def test_dictionary_records_are_refused_with_the_remedy(create, y):
+    tf = pytest.importorskip("tensorflow")
+    records, model = {"image": PATCHES}, create()
+    model.compile("adam")
+    for method in (model.fit, model.evaluate, model.predict):
+        for x in (tf.data.Dataset.from_tensors(records), iter([records]), records):
+            with pytest.raises(ValueError, match=r"as_supervised=True.*\['image'\]"):
+                method(x, verbose=0)
+
+
 @tensorflow_only
 @pytest.mark.compiled
 @every_model
