@@ -4,6 +4,7 @@ import keras
 from keras import ops
 
 from keras_contrast._ops.precision import widen
+from keras_contrast._ops.resizing import resize
 from keras_contrast._types import Tensor
 
 
@@ -43,19 +44,9 @@ def bounded_side(side: Tensor, smallest: int, largest: int) -> Tensor:
 
 
 def resize_within(x: Tensor, smallest: int, largest: int) -> Tensor:
-    """Antialiased bilinear resizing of each side that lies outside the bounds."""
-    x = widen(x)
-    dtype = keras.backend.standardize_dtype(x.dtype)
-    sides = ops.shape(x)[1:3]
-    if all(isinstance(side, int) and smallest <= side <= largest for side in sides):
-        return x
-
-    def weights(side: Tensor) -> Tensor:
-        count = bounded_side(side, smallest, largest)
-        distances = ops.abs(_centres(side, dtype) - _centres(count, dtype)[:, None])
-        return ops.maximum(1 - distances * ops.cast(ops.minimum(side, count), dtype), 0.0)
-
-    return _mix(x, *map(weights, sides))
+    """Resizes each side that lies outside the bounds."""
+    height, width = (bounded_side(side, smallest, largest) for side in ops.shape(x)[1:3])
+    return resize(widen(x), (height, width))
 
 
 def max_bins(x: Tensor, axis: int, count: int) -> Tensor:

@@ -1,26 +1,27 @@
-"""Bilinear resizing as two matrix products, which every backend and exporter computes alike."""
+"""Antialiased bilinear resizing as matrix products, which every backend and exporter has."""
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_contrast._types import Tensor
 
 
-def _weights(old: Any, new: Any) -> Tensor:
-    """`(new, old)`. When shrinking, the triangle widens, so that no pixel is skipped."""
+def resizing_matrix(old: Any, new: Any, rows: Tensor = None, dtype: str = "float32") -> Tensor:
+    """`(new, old)`, or some `rows` of that. When shrinking, it skips no pixel."""
     xp = np if isinstance(old, int) and isinstance(new, int) else ops
-    step = old / new if xp is np else ops.cast(old, "float32") / ops.cast(new, "float32")
-    places = [xp.arange(count, dtype="float32") + 0.5 for count in (old, new)]
-    distances = xp.abs(places[0] - step * places[1][:, None]) / xp.maximum(step, 1.0)
-    weights = xp.maximum(1 - distances, 0.0)
-    weights = weights / xp.sum(weights, 1, keepdims=True)
-    return weights.astype("float32") if xp is np else weights
+    step = old / new if xp is np else ops.cast(old, dtype) / ops.cast(new, dtype)
+    rows = xp.arange(new, dtype=dtype) if rows is None else rows
+    distances = xp.abs(xp.arange(old, dtype=dtype) + 0.5 - step * (rows[:, None] + 0.5))
+    weights = xp.maximum(1 - distances / xp.maximum(step, 1.0), 0.0)
+    weights = weights / xp.maximum(xp.sum(weights, 1, keepdims=True), 1e-6)
+    return weights.astype(dtype) if xp is np else weights
 
 
 def resize(x: Tensor, size: tuple[Any, Any]) -> Tensor:
-    """Stretch float32 images, channels last. Sizes may be known only at run time.
+    """Stretch float images, channels last. Sizes may be known only at run time.
 
     Arrays stay in NumPy, where a new size costs no compilation.
     """
@@ -28,7 +29,8 @@ def resize(x: Tensor, size: tuple[Any, Any]) -> Tensor:
     sides = x.shape[1:3] if xp is np else ops.shape(x)[1:3]
     if all(isinstance(side, int) for side in (*sides, *size)) and tuple(sides) == tuple(size):
         return x
-    rows, columns = (_weights(old, new) for old, new in zip(sides, size, strict=True))
+    dtype = keras.backend.standardize_dtype(x.dtype) if xp is ops else "float32"
+    rows, columns = (resizing_matrix(*pair, dtype=dtype) for pair in zip(sides, size, strict=True))
     planes = xp.matmul(xp.transpose(x, (0, 3, 1, 2)), xp.transpose(columns))
     return xp.transpose(xp.matmul(rows[None, None], planes), (0, 2, 3, 1))
 

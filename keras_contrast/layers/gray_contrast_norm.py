@@ -6,6 +6,7 @@ from keras_contrast import _checks
 from keras_contrast._ops.normalization import local_blur
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import project
+from keras_contrast._ops.resizing import resizing_matrix
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers._bases import ImageLayer
@@ -19,13 +20,10 @@ def _resampling(length: Tensor, longest: Tensor, side: int) -> Tensor:
 
     Unlike `ops.image.resize`, a matrix serves sizes known only at run time, and exports.
     """
-    source, length = ops.cast(ops.arange(length), "float32"), ops.cast(length, "float32")
-    kept = ops.maximum(ops.round(length * side / longest), 1.0)
-    place = ops.arange(side, dtype="float32")[:, None] - ops.floor((side - kept) / 2)
-    distance = ops.abs((place + 0.5) * length / kept - 0.5 - source)
-    weights = ops.relu(1 - distance / ops.maximum(length / kept, 1.0))
-    weights *= ops.cast(ops.logical_and(place >= 0, place < kept), "float32")
-    return weights / ops.maximum(ops.sum(weights, 1, keepdims=True), 1e-6)
+    kept = ops.maximum(ops.round(ops.cast(length, "float32") * side / longest), 1.0)
+    rows = ops.arange(side, dtype="float32") - ops.floor((side - kept) / 2)
+    inside = ops.logical_and(rows >= 0, rows < kept)[:, None]
+    return ops.where(inside, resizing_matrix(length, kept, rows), 0.0)
 
 
 @serializable
