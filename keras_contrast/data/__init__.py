@@ -1,6 +1,6 @@
 """Images, labels and patches as NumPy arrays.
 
-Images are float32 in [0, 1], shaped `(h, w, 1)` or `(h, w, 3)`.
+Images are float32 in [0, 1], shaped `(h, w, c)`: grey has one channel, and colour three.
 """
 
 from keras_contrast.data._decoding.images import read_image

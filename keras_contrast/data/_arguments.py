@@ -21,7 +21,7 @@ def seeded(seed: int | None) -> np.random.Generator:
 
 def reason(error: Exception) -> str:
     """The start of a library's message, short enough to quote on one line."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:120].rstrip(".")
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:160].rstrip(".")
 
 
 def some(names: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from keras_contrast import _checks
 from keras_contrast._colour import with_channels
 from keras_contrast._types import Array
-from keras_contrast.data._arguments import Range, Size, Source, seeded, warn
+from keras_contrast.data._arguments import Range, Size, Source, seeded
 from keras_contrast.data._labels import LabelledImages, interleave_classes
 from keras_contrast.data._pixels import resized
 from keras_contrast.data._sources.opening import open_source
@@ -46,27 +46,21 @@ class LazyImages:
         value_range: Range | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
-        self.labels, self.class_names, self._read, files = open_source(
-            source,
-            split,
-            labelled,
-            pattern=pattern,
-            value_range=value_range,
-            class_names=class_names,
-        )
-        self.files = list(files)
+        listing = open_source(source, split, labelled, pattern, value_range, class_names)
+        self.labels, self.class_names = listing.labels, listing.class_names
+        self.files, self._read = list(listing.files), listing.read
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def read(self, rows: Iterable[int]) -> Iterator[Array]:
-        """Yields the images at some indices, as float32 in [0, 1] with one channel or three.
+        """Yields the images at some indices, as float32 `(h, w, c)` in [0, 1].
 
         Raises:
             OSError: If a file is damaged.
             ValueError: If an image is too large, holds NaN or needs a `value_range`.
         """
-        return iter(self._read(np.fromiter(rows, "int64")))
+        return iter(self._read(np.fromiter((range(len(self))[row] for row in rows), "int64")))
 
 
 def load_images(
@@ -84,20 +78,22 @@ def load_images(
 
     Args:
         source: A folder (searched at any depth, in sorted order), an image file, a list of
-            image files, an `.npz` file or a tensorflow-datasets name.
+            image files, an `.npz` file, a tensorflow-datasets name or prepared folder, or a
+            `tf.data.Dataset`.
         split: A split's name, or `"all"`. A source without splits is all `"train"`.
+            tensorflow-datasets also takes slices, such as `"train[:10%]"`.
         grey: `True` for one channel, `False` for three, `None` for three if any loaded image has.
         size: A side or `(height, width)` for every image.
         resize: How an image of another shape gets that size: `"crop"` keeps its centre,
-            `"stretch"` distorts it and `"pad"` centres it on black. `None` crops, and warns if
-            an image loses more than half.
+            `"stretch"` distorts it and `"pad"` centres it on black. `None` crops, but refuses
+            an image that would lose more than half.
         limit: The most images to load. The sample is random, and the same at every call.
         pattern: A glob on file names, such as `"*.jpg"`, in any case. A leading `!` negates it.
         value_range: The stored values of black and white. By default they follow from the bit
-            depth or, for floats and signed integers, from the values of the whole source.
+            depth or, for floats and signed integers, from the values in each file.
 
     Returns:
-        A list of float32 images in [0, 1], `(h, w, 1)` or `(h, w, 3)`.
+        A list of float32 images in [0, 1], `(h, w, c)`. A TIFF stack gives each of its images.
 
     Raises:
         MissingSplitError: If the source has no such split.
@@ -135,19 +131,22 @@ def load_labelled(
     Args:
         source: A folder with a subfolder for each class (optionally under `train/` and `test/`),
             an `.npz` file (`x_train`, `y_train`, `x_test`, `y_test`; or `x`, `y`; or `images`,
-            `labels`), a tensorflow-datasets name, or a list of files in their classes' folders.
+            `labels`), a tensorflow-datasets name or prepared folder, a `tf.data.Dataset`, or a
+            list of files in their classes' folders.
         split: A split's name, or `"all"`. A source without splits is all `"train"`.
+            tensorflow-datasets also takes slices, such as `"train[:10%]"`.
         grey: `True` for one channel, `False` for three, `None` for three if any loaded image has.
         size: A side or `(height, width)` for every image.
         resize: How an image of another shape gets that size: `"crop"` keeps its centre,
-            `"stretch"` distorts it and `"pad"` centres it on black. `None` crops, and warns if
-            an image loses more than half.
+            `"stretch"` distorts it and `"pad"` centres it on black. `None` crops, but refuses
+            an image that would lose more than half.
         limit: The most images to load. The sample is spread evenly over the classes, and is the
             same at every call.
         pattern: A glob on file names, such as `"*.jpg"`, in any case. A leading `!` negates it.
         value_range: The stored values of black and white. By default they follow from the bit
-            depth or, for floats and signed integers, from the values of the whole source.
-        class_names: The classes in the order of their ids. By default they are sorted.
+            depth or, for floats and signed integers, from the values in each file.
+        class_names: The classes in the order of their ids. By default they are sorted, and
+            numbers by their value.
 
     Returns:
         The images, their class ids and the class names. Ids agree between splits.
@@ -201,19 +200,21 @@ def _load(
     limit: int | None,
 ) -> tuple[list[Array], Array]:
     rows = np.sort(interleave_classes(listing.labels, seeded(0))[:limit])
-    images, halved = [], 0
-    for image in listing.read(rows):
-        if grey:
-            image = with_channels(image, grey=True)
-        if shape:
-            halved += not 0.5 <= image.shape[0] * shape[1] / (image.shape[1] * shape[0]) <= 2
-            image = resized(image, *shape, resize or "crop")
-        images.append(image)
-    if halved and resize is None:
-        warn(
-            f"Cropping to `size` discarded more than half of {halved} of {len(images)} images. "
-            'Pass `resize="stretch"` or `"pad"` to keep them whole, or `"crop"` to accept it.'
-        )
+    images: list[Array] = []
+    for row, image in zip(rows, listing.read(rows), strict=True):
+        name = repr(str(listing.files[row])) if listing.files else f"Image {row}"
+        height, width, channels = image.shape
+        if channels not in (1, 3) and grey is not None:
+            raise ValueError(f"{name} has {channels} channels, so `grey` must be None.")
+        if images and channels != (other := images[0].shape[-1]) and {channels, other} != {1, 3}:
+            raise ValueError(f"{name} has {channels} channel(s), but the first image has {other}.")
+        if shape and not resize and not 0.5 <= height * shape[1] / (width * shape[0]) <= 2:
+            raise ValueError(
+                f"{name} is {height}×{width}, and cropping to `size` would discard more than half. "
+                'Pass `resize="stretch"` or `"pad"` to keep images whole, or `"crop"` to accept it.'
+            )
+        image = with_channels(image, grey=True) if grey else image
+        images.append(resized(image, *shape, resize or "crop") if shape else image)
     if not grey and (grey is not None or any(image.shape[-1] == 3 for image in images)):
         images = [with_channels(image, grey=False) for image in images]
     return images, listing.labels[rows]

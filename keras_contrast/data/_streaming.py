@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Generator, Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -10,10 +9,8 @@ from keras_contrast import _checks
 from keras_contrast._colour import with_channels
 from keras_contrast._types import Array
 from keras_contrast.data._arguments import Range, Source, seeded, warn
-from keras_contrast.data._decoding.images import read_size, read_stored
-from keras_contrast.data._decoding.scale import Scale
+from keras_contrast.data._loading import LazyImages
 from keras_contrast.data._patches import extract_patches
-from keras_contrast.data._sources.opening import find_files, scale_of
 
 _POOL_PATCHES = 2**16
 _POOL_BYTES = 2**27
@@ -34,7 +31,7 @@ def stream_patches(
 ) -> Generator[Array, None, None]:
     """Yields batches of random patches, holding one image and a pool of patches at a time.
 
-    Files are visited in a new random order on each pass. Each batch is drawn from a pool of up
+    Images are visited in a new random order on each pass. Each batch is drawn from a pool of up
     to 65,536 patches or 128 MB (but at least two batches), which mixes 64 or more visits. Every
     visit gives the same number of patches, unless the image has fewer positions than that.
 
@@ -48,7 +45,7 @@ def stream_patches(
         seed: Seeds the order and the positions.
         pattern: A glob on file names, such as `"*.jpg"`, in any case. A leading `!` negates it.
         value_range: The stored values of black and white. By default they follow from the bit
-            depth or, for floats and signed integers, from the values of the whole source.
+            depth or, for floats and signed integers, from the values in each file.
 
     Returns:
         A generator of float32 arrays `(batch_size, size, size, c)`.
@@ -66,15 +63,14 @@ def stream_patches(
     rng = seeded(seed)
     if grey not in (True, False):
         raise ValueError(f"`grey` must be True or False for a stream. Received: grey={grey!r}")
-    files, whole = find_files(source, "train", pattern)
-    scale = scale_of(whole, value_range)
-    if not any(min(read_size(file)) >= size for file in files):
+    images = LazyImages(source, pattern=pattern, value_range=value_range)
+    if not any(min(image.shape[:2]) >= size for image in images.read(range(len(images)))):
         raise ValueError(f"`size` must fit in an image of `source`. Received: size={size}")
     shape = (size, size, 1 if grey else 3)
     capacity = max(2 * batch_size, min(_POOL_PATCHES, _POOL_BYTES // (4 * int(np.prod(shape)))))
 
     def generate() -> Generator[Array, None, None]:
-        supply = _supply(files, scale, size, grey, max(1, capacity // _IMAGES_IN_POOL), rng)
+        supply = _supply(images, size, grey, max(1, capacity // _IMAGES_IN_POOL), rng)
         pool = np.empty((capacity, *shape), "float32")
         fresh, vacant = pool[:0], np.arange(capacity)
         for _ in steps:
@@ -91,20 +87,19 @@ def stream_patches(
 
 
 def _supply(
-    files: list[Path], scale: Scale, size: int, grey: bool, per_image: int, rng: np.random.Generator
+    images: LazyImages, size: int, grey: bool, per_image: int, rng: np.random.Generator
 ) -> Iterator[Array]:
     """The patches of one image after another, without end."""
     small: set[int] = set()
-    while len(small) < len(files):
-        for i in rng.permutation(len(files)):
-            if i in small:
-                continue
-            image = scale(read_stored(files[i]))
+    while len(small) < len(images):
+        order = [i for i in rng.permutation(len(images)) if i not in small]
+        for i, image in zip(order, images.read(order), strict=True):
             rows, columns = (max(0, side - size + 1) for side in image.shape[:2])
             if count := min(per_image, rows * columns):
                 patches = extract_patches([image], size, count, int(rng.integers(2**63)))
                 yield with_channels(patches, grey)
                 continue
             if not small:
-                warn(f"Skipping images smaller than the {size}×{size} patch, such as {files[i]}")
+                name = images.files[i] if images.files else f"image {i}"
+                warn(f"Skipping images smaller than the {size}×{size} patch, such as {name}")
             small.add(i)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
-from keras_contrast.data import MissingSplitError, load_images, load_labelled
+from keras_contrast.data import LazyImages, MissingSplitError, load_images, load_labelled
 
 PIXELS = np.arange(4 * 5 * 6, dtype="uint8").reshape(4, 5, 6)
 
@@ -50,8 +50,8 @@ def test_stretch_and_pad_keep_the_edges():
     np.savez(
         "a.npz", x=np.pad(np.full((1, 20, 48), 0.5), ((0, 0), (0, 0), (32, 0)), constant_values=1)
     )
-    with pytest.warns(UserWarning, match="more than half of 1 of 1.*`resize"):
-        assert load_images("a.npz", size=8)[0][..., 1:, :].mean() < 0.6
+    with pytest.raises(ValueError, match=r"20×80.*more than half.*`resize"):
+        load_images("a.npz", size=8)
     stretched, padded = (load_images("a.npz", size=8, resize=r)[0] for r in ("stretch", "pad"))
     assert_allclose(stretched[:, [0, -1], 0], [[1, 0.5]] * 8, atol=0.01)
     assert_allclose(padded[:, [0, -1], 0], [[0, 0]] * 3 + [[1, 0.5]] * 2 + [[0, 0]] * 3, atol=0.01)
@@ -96,6 +96,17 @@ def test_limit_spreads_over_classes_and_decodes_only_its_sample():
     assert_allclose(load_labelled("d", limit=6).images, images)
 
 
+def test_lazy_images_are_decoded_only_when_read():
+    write("d/a/1.png", "d/b/1.png", colour=51)
+    Path("d/a/2.tif").write_bytes(b"II*\0damaged")
+    images = LazyImages("d", labelled=True)
+    assert [file.name for file in images.files] == ["1.png", "2.tif", "1.png"]
+    assert (len(images), images.labels.tolist(), images.class_names) == (3, [0, 0, 1], ["a", "b"])
+    assert_allclose(list(images.read([2, 0, 0])), np.full((3, 4, 6, 1), 0.2))
+    with pytest.raises(OSError, match=r"2\.tif"):
+        next(images.read([1]))
+
+
 @pytest.mark.parametrize(
     "keys", [("x", "y"), ("images", "labels"), ("images", "y"), ("X_train", "y_train")]
 )
@@ -122,9 +133,9 @@ def test_npz_labels_in_bytes():
 
 
 def test_npz_splits_share_range_and_classes():
-    np.savez("a.npz", x_train=PIXELS * 1.0, y_train=range(4), x_test=np.ones((1, 5, 6)), y_test=[2])
+    np.savez("a.npz", x_train=PIXELS * 1.0, y_train=range(4), x_test=PIXELS[1:2] * 1.0, y_test=[2])
     images, labels, names = load_labelled("a.npz", split="test")
-    assert_allclose(images, 1 / 255)
+    assert_allclose(images[..., 0], PIXELS[1:2] / 255, atol=1e-7)
     assert (labels.tolist(), names) == ([2], ["0", "1", "2", "3"])
     assert load_labelled("a.npz", split="all").labels.tolist() == [0, 1, 2, 3, 2]
 
@@ -138,7 +149,8 @@ def test_npz_splits_share_range_and_classes():
         ({"x": PIXELS, "y": [0, 1]}, "4 images in x but 2 labels in y"),
         ({"x": PIXELS, "y": [0, 1, 0.5, 1]}, r"y\[2\]=0.5"),
         ({"x": PIXELS, "y": np.ones((4, 2))}, r"one-hot.*y.shape=\(4, 2\)"),
-        ({"x": np.zeros((4, 3, 8, 8))}, r"x.shape=\(4, 3, 8, 8\)"),
+        ({"x": np.zeros((4, 3, 8, 8))}, r"\[x\].*shape=\(4, 3, 8, 8\)"),
+        ({"x": np.zeros((9, 9, 3))}, r"one colour image or 9 grey.*\(1, 9, 9, 3\)"),
         ({"x": PIXELS * np.nan, "y": range(4)}, "NaN"),
         ({"x": PIXELS.astype(object)}, "without pickles"),
     ],
@@ -156,7 +168,7 @@ def test_bad_npz(arrays, message):
         (load_images, "d", {"limit": 0}, "Received: limit=0"),
         (load_images, "empty", {}, "no image files. Received: source='empty'"),
         (load_images, "text.npz", {}, "'text.npz' must be an .npz"),
-        (load_images, PIXELS, {}, "a path or a name"),
+        (load_images, PIXELS, {}, "a path, a name"),
         (load_images, "./typo", {}, "existing folder.*Received: source='./typo'"),
         (load_images, "cifar10/typo.npz", {}, "existing folder"),
         (load_images, "", {}, "existing folder"),

@@ -72,9 +72,9 @@ def folder(tmp_path, monkeypatch):
 
 def test_stream_is_lazy_mixed_and_reaches_every_file(folder, monkeypatch):
     reads = []
-    read = _streaming.read_stored
-    monkeypatch.setattr(_streaming, "read_stored", lambda p: reads.append(p) or read(p))
     stream = stream_patches(folder, 4, 50, seed=0)
+    read = Image.open
+    monkeypatch.setattr(Image, "open", lambda file: reads.append(file) or read(file))
     first = next(stream)
     assert (first.shape, len(reads)) == ((50, 4, 4, 1), 64)
     assert len(np.unique(first)) > 30

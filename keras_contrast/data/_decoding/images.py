@@ -1,6 +1,8 @@
 """Decoding of one image file."""
 
+import bisect
 import contextlib
+import itertools
 import os
 import warnings
 from collections.abc import Iterator
@@ -23,8 +25,7 @@ def read_image(path: File, *, value_range: Range | None = None) -> Array:
     """Reads an image file as a person sees it.
 
     EXIF rotation is applied, transparent parts lie over white, and palette and CMYK images
-    become RGB. A file of several frames gives its first. An image of more than 150 million
-    pixels is refused before it is decoded.
+    become RGB. An image of more than 150 million pixels is refused before it is decoded.
 
     Args:
         path: The file.
@@ -32,11 +33,13 @@ def read_image(path: File, *, value_range: Range | None = None) -> Array:
             depth or, for floats and signed integers, from the values in this file.
 
     Returns:
-        A float32 array in [0, 1], `(h, w, 1)` for a grey file and `(h, w, 3)` otherwise.
+        A float32 array in [0, 1], `(h, w, 1)` for a grey file and `(h, w, 3)` for a colour one.
+        A TIFF with other channels keeps them.
 
     Raises:
         OSError: If the file is missing, damaged or not an image.
-        ValueError: If the image is too large, holds NaN or needs a `value_range`.
+        ValueError: If the image is too large, holds NaN or needs a `value_range`, or if the file
+            is a stack, which is for `load_images`.
 
     Examples:
         >>> import pathlib, tempfile
@@ -46,38 +49,54 @@ def read_image(path: File, *, value_range: Range | None = None) -> Array:
         ...     read_image(path).tolist()
         [[[0.0], [1.0], [1.0]]]
     """
-    stored = read_stored(path)
-    return Scale(value_range, lambda: [stored])(stored)
-
-
-def read_stored(path: File) -> Stored:
+    scale, name = Scale(value_range), os.fspath(path)
     with Path(path).expanduser().open("rb") as file:
-        return decode(file, os.fspath(path))
+        if len(images := ImageFile(file, name)) > 1:
+            raise ValueError(f"{name!r} holds {len(images)} images. Read it with `load_images`.")
+        return images.read(0, scale)
 
 
-def read_size(path: Path) -> tuple[int, int]:
-    """The two sides of an image, from its header."""
-    with path.open("rb") as file, _naming_failures(str(path)):
-        page = tiff.first_page(file)
-        return _open(file).size if page is None else (page.imagewidth, page.imagelength)
+class ImageFile:
+    """The images in an open file: each one of a TIFF, and the first of any other format."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self._name = file, name
+        with _naming_failures(name):
+            self._stacks = tiff.stacks_in(file, _check_size)
+        self._starts = [0, *itertools.accumulate(map(len, self._stacks))]
+
+    def __len__(self) -> int:
+        return max(1, self._starts[-1])
+
+    def read(self, index: int, scale: Scale) -> Array:
+        others = (self._stored(other) for other in range(len(self)) if other != index)
+        return scale(self._stored(index), others)
+
+    def _stored(self, index: int) -> Stored:
+        with _naming_failures(self._name):
+            stored, orientation = self._decode(index)
+        return stored._replace(pixels=_upright(stored.pixels, orientation))
+
+    def _decode(self, index: int) -> tuple[Stored, object]:
+        page = 0
+        if self._stacks:
+            which = bisect.bisect(self._starts, index) - 1
+            stack, index = self._stacks[which], index - self._starts[which]
+            if stack.is_direct:
+                return stack.read(index, self._name), stack.page.tags.valueof(_ORIENTATION_TAG)
+            page = stack.page_number(index)
+        image = _open(self._file, page)
+        stored = _read_deep(image, self._file, self._name) or _read_with_pillow(image, self._name)
+        alpha = np.atleast_3d(stored.pixels).shape[-1] in (2, 4)
+        return stored._replace(alpha=alpha), image.getexif().get(_ORIENTATION_TAG)
 
 
-def decode(file: IO[bytes], name: str) -> Stored:
-    with _naming_failures(name):
-        if (page := tiff.first_page(file)) is not None:
-            _check_size(page.imagewidth * page.imagelength * page.imagedepth)
-            stored, orientation = tiff.read_page(page, name), page.tags.valueof(_ORIENTATION_TAG)
-        else:
-            image = _open(file)
-            stored = _read_deep(image, file, name) or _read_with_pillow(image, name)
-            orientation = image.getexif().get(_ORIENTATION_TAG)
-    return stored._replace(pixels=_upright(stored.pixels, orientation))
-
-
-def _open(file: IO[bytes]) -> Any:
+def _open(file: IO[bytes], page: int) -> Any:
     from PIL import Image
 
     image = Image.open(file)
+    if page:
+        image.seek(page)
     _check_size(image.width * image.height)
     return image
 

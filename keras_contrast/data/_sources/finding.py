@@ -8,14 +8,17 @@ from pathlib import Path, PurePath
 from keras_contrast import _checks
 from keras_contrast.data._arguments import warn
 
-IMAGE_SUFFIXES = (
+STILL_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png"),
-    *(".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
+    *(".pnm", ".ppm", ".tga", ".webp"),
 )
+IMAGE_SUFFIXES = (*STILL_SUFFIXES, ".btf", ".lsm", ".stk", ".tf2", ".tf8", ".tif", ".tiff")
 # Pictures that a person would expect to load, unlike notes and tables.
 _UNREAD_SUFFIXES = (
-    *(".arw", ".cr2", ".cr3", ".czi", ".dcm", ".dng", ".exr", ".fits", ".hdr", ".heic", ".heif"),
-    *(".hif", ".j2k", ".jxl", ".mpo", ".nd2", ".nef", ".orf", ".pfm", ".psd", ".raf", ".rw2"),
+    *(".apng", ".arw", ".cr2", ".cr3", ".czi", ".dcm", ".dib", ".dm3", ".dm4", ".dng", ".exr"),
+    *(".fit", ".fits", ".hdr", ".heic", ".heif", ".hif", ".ims", ".j2k", ".jpx", ".jxl", ".lif"),
+    *(".mpo", ".mrc", ".nd2", ".ndpi", ".nef", ".nii", ".oib", ".oir", ".orf", ".pcx", ".pfm"),
+    *(".psd", ".qptiff", ".raf", ".rw2", ".scn", ".svs", ".vsi", ".zvi"),
 )
 _MASK_ENDING = re.compile(r"[ _.-](mask|gt|label|seg|segmentation)$", re.IGNORECASE)
 _MASK_FOLDER = re.compile(r"(.*[ _-])?(annotations|ground_?truth|gt|labels|masks?)", re.IGNORECASE)
@@ -62,17 +65,13 @@ def _ends_with(names: Sequence[str], globs: Sequence[str]) -> bool:
     return matches and _ends_with(names[:-1], globs[:-1])
 
 
-def readable(files: list[Path]) -> list[Path]:
-    if unread := [file for file in files if not is_image(file)]:
-        warn(
-            f"Skipped {len(unread)} image(s) in a format that is not read, such as {unread[0]}. "
-            "Convert them to PNG, TIFF or JPEG, or leave them out with `pattern`."
-        )
-    return [file for file in files if is_image(file)]
+def report_skipped(files: list[Path], why: str) -> None:
+    if files:
+        warn(f"Skipped {len(files)} image(s) {why}, such as {files[0]}")
 
 
-def warn_of_masks(files: list[Path], root: Path) -> None:
-    """Warns if some files are named as companions of others."""
+def refuse_masks(files: list[Path], root: Path) -> None:
+    """Refuses files that are named as companions of others."""
     first: dict[tuple[Path, str], Path] = {}
     pairs = []
     for file in files:
@@ -86,8 +85,8 @@ def warn_of_masks(files: list[Path], root: Path) -> None:
         if picture := pictures.get(_MASK_ENDING.sub("", file.stem)):
             pairs.append((picture, file))
     if pairs:
-        warn(
+        raise ValueError(
             f"{len(pairs)} file(s) look like masks or copies of others, such as {pairs[0][1]} "
-            f"beside {pairs[0][0]}, and load as images. Choose with `pattern`, as in '*.jpg', "
+            f"beside {pairs[0][0]}. Choose with `pattern`, as in '*.jpg', "
             "'!*_mask.png' or 'images/**'; '*' keeps them all."
         )

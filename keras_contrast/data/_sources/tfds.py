@@ -1,18 +1,18 @@
-"""tensorflow-datasets names as sources."""
+"""tensorflow-datasets names and prepared folders as sources."""
 
 import io
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_contrast import _checks
 from keras_contrast._types import Array
-from keras_contrast.data._arguments import Range, reason
-from keras_contrast.data._decoding.images import decode
+from keras_contrast.data._arguments import reason, some
+from keras_contrast.data._decoding.images import ImageFile
 from keras_contrast.data._decoding.scale import Scale
-from keras_contrast.data._sources.classes import given_ids
+from keras_contrast.data._sources.classes import class_ids
 from keras_contrast.data._sources.finding import IMAGE_SUFFIXES
 from keras_contrast.data._sources.listing import Listing, MissingSplitError, choose_splits
 
@@ -20,17 +20,23 @@ _NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 _FILE_NAME_KEYS = ("image/file_name", "image/filename", "file_name")
 
 
+def prepared_in(folder: Path) -> Path | None:
+    """The folder, at any depth, into which tensorflow-datasets has prepared a data set."""
+    found = sorted(file.parent for file in folder.rglob("dataset_info.json"))
+    found = [each for each in found if (each / "features.json").exists()]
+    if len(found) > 1:
+        raise ValueError(
+            f"{str(folder)!r} holds several prepared data sets. Pass one of "
+            f"{some([str(each) for each in found])} as `source`."
+        )
+    return found[0] if found else None
+
+
 def list_tfds(
-    name: str,
-    split: str,
-    labelled: bool,
-    pattern: str | None,
-    value_range: Range | None,
-    class_names: list[str] | None,
+    source: str | Path, split: str, labelled: bool, scale: Scale, class_names: list[str] | None
 ) -> Listing:
-    builder = _builder(name)
-    if pattern is not None:
-        raise _checks.invalid("pattern", pattern, "None for a tensorflow-datasets name")
+    """`source` is a name, or the path of a prepared folder."""
+    builder, name = _builder(source), str(source)
     import tensorflow_datasets as tfds
 
     features = builder.info.features
@@ -49,7 +55,7 @@ def list_tfds(
                 f"Could not download and prepare {name!r} ({reason(error)}). "
                 "Pass a folder of images or an .npz file instead."
             ) from error
-    chosen = "+".join(choose_splits(split, [str(key) for key in builder.info.splits], name))
+    chosen, count = _resolve(split, builder.info.splits, name)
 
     def column(key: str) -> Iterator[Any]:
         """One feature of every record, always in the same order, with images still encoded."""
@@ -63,7 +69,6 @@ def list_tfds(
         for batch in records.batch(256).as_numpy_iterator():
             yield from batch[key]
 
-    count = builder.info.splits[chosen].num_examples
     labels = np.array(list(column(label_key)) if label_key else [0] * count, "int64")
     order = np.arange(count)
     # Caltech-101's own splits depend on the order of a directory; its file names do not.
@@ -74,23 +79,42 @@ def list_tfds(
         if not len(order):
             raise MissingSplitError(f"This split of {name!r} has no labels. Received: {split=}")
 
-    scale = Scale(value_range, list)  # PNG and JPEG fix their white: there is nothing to survey.
-
     def read(rows: Array) -> Iterator[Array]:
         wanted = set(order[rows].tolist())
         encoded = {i: data for i, data in enumerate(column(image_key)) if i in wanted}
-        return (scale(decode(io.BytesIO(encoded.pop(i)), f"{name}[{i}]")) for i in order[rows])
+        for i in order[rows]:
+            yield ImageFile(io.BytesIO(encoded[i]), f"{name}[{i}]").read(0, scale)
 
+    if not labelled:
+        return Listing(labels[order], [], read)
     # Some data sets, CIFAR-10 among them, learn their class names only while being prepared.
-    names = list(builder.info.features[label_key].names) if labelled else []
-    labels = labels[order]
-    if class_names:
-        ids = given_ids([names[label] for label in np.unique(labels)], class_names)
-        labels = np.array([ids[names[label]] for label in labels], "int64")
-    return Listing(labels, class_names or names, read)
+    names = list(builder.info.features[label_key].names)
+    class_names = class_names or names
+    return Listing(class_ids([names[i] for i in labels[order]], class_names), class_names, read)
 
 
-def _builder(name: str) -> Any:
+def _resolve(split: str, splits: Any, name: str) -> tuple[str, int]:
+    """An expression such as `train[:10%]+val` in the data set's own names, and its length."""
+    parts = [part.strip().partition("[") for part in str(split).split("+")]
+    chosen = "+".join(
+        own + bracket + bounds
+        for part, bracket, bounds in parts
+        for own in choose_splits(part, [str(key) for key in splits], name)
+    )
+    try:
+        if count := splits[chosen].num_examples:
+            return chosen, count
+        cause = "it is empty"
+    except (ValueError, AssertionError) as error:
+        cause = reason(error)
+    raise ValueError(f"`split` must choose records of {name!r}: {cause}. Received: {split=}")
+
+
+def _builder(name: str | Path) -> Any:
+    if isinstance(name, Path):
+        from tensorflow_datasets import builder_from_directory
+
+        return builder_from_directory(name)
     missing = FileNotFoundError(
         "`source` must be an existing folder or file, or a tensorflow-datasets name. "
         f"Received: source={name!r}"

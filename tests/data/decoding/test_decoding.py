@@ -7,7 +7,7 @@ import tifffile
 from numpy.testing import assert_allclose
 from PIL import Image, ImageOps
 
-from keras_contrast.data import fit_longest_side, read_image
+from keras_contrast.data import fit_longest_side, load_images, read_image
 
 GREY = np.linspace(0, 1, 24).reshape(4, 6)
 RGB = np.stack([GREY, 1 - GREY, GREY / 2], axis=-1)
@@ -71,7 +71,8 @@ def test_modes(tmp_path, name, image, expected):
             GREY,
         ),
         (np.uint16(np.round(GREY * 4095)), {"bitspersample": 12}, GREY),
-        (np.stack([GREY, 1 - GREY]), {}, GREY),
+        (quantised(np.dstack([RGB, GREY * 0 + 0.2])), {}, RGB / 5 + 0.8),
+        (quantised(np.dstack([GREY * 0] * 3 + [GREY]), "uint16"), {}, np.dstack([1 - GREY] * 3)),
         (np.dstack([RGB, GREY]), {"photometric": "rgb", "extrasamples": ["unspecified"]}, RGB),
         (
             np.dstack([RGB / 5, GREY * 0 + 0.2]),
@@ -85,7 +86,7 @@ def test_modes(tmp_path, name, image, expected):
 )
 def test_deep_tiff(tmp_path, pixels, options, expected):
     tifffile.imwrite(tmp_path / "a.tif", pixels, **options)
-    assert_reads_as(tmp_path / "a.tif", expected, atol=2e-4)
+    assert_reads_as(tmp_path / "a.tif", expected, atol=1 / 255 if pixels.dtype == "uint8" else 2e-4)
 
 
 def test_12_bit_colour_keeps_its_levels(tmp_path):
@@ -104,15 +105,15 @@ def test_dark_16_bit_pgm_stays_dark(tmp_path):
     assert_reads_as(tmp_path / "a.pgm", GREY * 0 + 200 / 65535, atol=1e-7)
 
 
-def test_tiff_channels_that_are_not_colours(tmp_path):
-    tifffile.imwrite(
-        tmp_path / "a.tif", RGB[..., :2], photometric="minisblack", planarconfig="contig"
-    )
-    with pytest.warns(UserWarning, match=r"first of the 2 channels.*a\.tif"):
-        assert_reads_as(tmp_path / "a.tif", GREY)
-    tifffile.imwrite(tmp_path / "a.tif", np.zeros((9, 9, 5), "uint8"))
-    with pytest.raises(OSError, match=r"a\.tif.*9 pages 5 pixels wide"):
-        read_image(tmp_path / "a.tif")
+def test_avif(tmp_path):
+    Image.fromarray(quantised(GREY)).convert("RGB").save(tmp_path / "a.avif", quality=100)
+    assert_allclose(load_images(tmp_path, grey=True)[0][..., 0], GREY, atol=0.02)
+
+
+@pytest.mark.parametrize("ink", [1, 0.95])
+def test_light_drawing_on_transparency_lies_over_black(tmp_path, ink):
+    Image.fromarray(quantised(np.dstack([RGB * 0 + ink, GREY]))).save(tmp_path / "a.png")
+    assert_reads_as(tmp_path / "a.png", np.dstack([ink * GREY] * 3))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
@@ -196,14 +197,3 @@ def test_fit_longest_side():
     assert fit_longest_side(np.ones((1, 900))).shape == (1, 151)
     with pytest.raises(ValueError, match="Received: side=0"):
         fit_longest_side(step, 0)
-
-
-@pytest.mark.parametrize("kind", ["imagej", "ome"])
-def test_tiff_with_a_page_for_each_channel(kind, tmp_path):
-    planes = np.arange(3, dtype="uint8")[:, None, None] + np.zeros((3, 9, 12), "uint8")
-    options = {kind: True, "photometric": "minisblack"}
-    tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": "CYX"}, **options)
-    with pytest.warns(UserWarning, match="first of the 3 channels"):
-        assert read_image(tmp_path / "a.tif").max() == 0
-    tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": "TYX"}, **options)
-    assert read_image(tmp_path / "a.tif").max() == 0

@@ -25,55 +25,42 @@ def ones_but(value):
     return np.where(RAMP == 0, value, 1)
 
 
-def test_one_value_is_one_number_in_every_file():
-    write("d/a.tif", ones_but(1.9))
-    write("d/b.tif", ones_but(2.1))
-    with pytest.warns(UserWarning, match=r"b\.tif.*0 as black and 2.1 as white.*value_range"):
-        images = data.load_images("d")
-    assert_allclose([image[1, 1, 0] for image in images], 1 / 2.1, rtol=1e-6)
-    assert [image[1, 1, 0] for image in data.load_images("d", value_range=(0, 4))] == [0.25] * 2
+@pytest.mark.parametrize(
+    ("peak", "dtype", "white"),
+    [
+        (0.5, "float32", 1),
+        (1.000001, "float64", 1),
+        (32, "float32", 255),
+        (255.0001, "float32", 255),
+        (255, "int64", 255),
+        (4095, "int32", 65535),
+    ],
+)
+def test_plain_ranges(peak, dtype, white):
+    write("a.tif", ones_but(0) * peak, dtype)
+    assert_allclose(data.read_image("a.tif"), ones_but(0) * peak / white, rtol=1e-5)
+
+
+@pytest.mark.parametrize("value", [-9999, -0.01, 1.9, 31, 256, 1e20])
+def test_any_other_range_is_refused(value):
+    write("d/a.tif", ones_but(value))
+    with pytest.raises(ValueError, match=r"a\.tif' does not say which value is white.*value_range"):
+        data.load_images("d")
+    assert_allclose(data.load_images("d", value_range=(0, 1))[0], ones_but(value > 0))
 
 
 @pytest.mark.parametrize(("dtype", "white"), [("float32", 255), ("int32", 65535)])
-def test_scale_covers_the_files_that_are_not_loaded(dtype, white):
-    write("d/train/dark.tif", ones_but(1), dtype)
-    write("d/test/bright.tif", white * ones_but(1), dtype)
-    Path("d/test/damaged.tif").write_text("damaged")
-    assert_allclose(data.load_images("d")[0], 1 / white, rtol=1e-6)
-    assert_allclose(next(data.stream_patches("d", 2, 3)), 1 / white, rtol=1e-6)
-
-
-@pytest.mark.parametrize("marker", [-9999, -3.4e38, 1e20])
-def test_marker_of_missing_data(marker):
-    write("d/a.tif", np.where(RAMP == 0, marker, RAMP))
-    write("d/b.tif", RAMP)
-    with pytest.raises(ValueError, match=r"a\.tif' holds .*value_range"):
+def test_files_that_disagree_about_white(dtype, white):
+    for name, peak in {"black": 0, "bright": white, "dark": 1}.items():
+        write(f"d/{name}.tif", peak * ones_but(1), dtype)
+    assert np.mean(data.load_images("d", pattern="b*"), (1, 2, 3)).tolist() == [0, 1]
+    with pytest.raises(ValueError, match=rf"1 in .*dark.*{white} in .*bright.*value_range"):
         data.load_images("d")
-    expected = np.where(RAMP == 0, marker > 0, RAMP)
-    assert_allclose(data.load_images("d", value_range=(0, 1)), [expected, RAMP], atol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("pixels", "dtype"), [(ones_but(99), "float32"), (ones_but(32767), "int16")]
-)
-def test_marker_within_a_usual_range_is_announced(pixels, dtype):
-    write("a.tif", pixels, dtype)
-    with pytest.warns(UserWarning, match=r"a\.tif' holds .*value_range"):
-        data.read_image("a.tif")
-
-
-def test_marker_in_another_split_does_no_harm():
-    write("d/train/a.tif", RAMP)
-    write("d/test/a.tif", ones_but(-9999))
-    assert_allclose(data.load_images("d")[0], RAMP, atol=1e-7)
-
-
-@pytest.mark.parametrize(("pixels", "expected"), [(RAMP * 6 - 3, RAMP), (RAMP * 5, RAMP / 51)])
-def test_doubtful_range_is_announced(pixels, expected):
-    write("a.tif", pixels)
-    with pytest.warns(UserWarning, match="value_range") as caught:
-        assert_allclose(data.read_image("a.tif"), expected, atol=1e-6)
-    assert [warning.filename for warning in caught] == [__file__]
+def test_a_stack_has_one_white():
+    write("a.tif", [RAMP, RAMP * 255])
+    assert_allclose(next(data.LazyImages("a.tif").read([0])), RAMP / 255, atol=1e-7)
 
 
 def test_value_range_reaches_every_reader():
@@ -109,21 +96,20 @@ def test_npz_bytes_beside_floats(x_test):
     assert_allclose(data.load_images("a.npz", split="all"), [RAMP * 0 + 0.2, RAMP], atol=1e-6)
 
 
-def test_npz_splits_on_two_scales():
-    np.savez("a.npz", x_train=RAMP[None] * 255, x_test=RAMP[None])
-    assert_allclose(data.load_images("a.npz")[0], RAMP, atol=1e-6)
-    with pytest.raises(ValueError, match=r"x_test.*within \[0, 1\].*value_range"):
-        data.load_images("a.npz", split="test")
-    np.savez("a.npz", x_train=np.ones((1, 4, 6), "uint8"), x_test=np.ones((1, 4, 6), "uint16"))
-    with pytest.warns(UserWarning, match="white different values"):
-        data.load_images("a.npz")
-
-
 @pytest.mark.parametrize(
-    ("shape", "message"),
-    [((1, 4, 6, 2), "2 channels.*alpha"), ((1, 4, 6, 4), "4 channels"), ((9, 9, 3), "one colour")],
+    ("x_train", "x_test"), [(RAMP * 255, RAMP), (np.uint8(RAMP), np.uint16(RAMP))]
 )
-def test_npz_axes_with_another_reading(shape, message):
-    np.savez("a.npz", x=np.full(shape, 100, "uint8"))
-    with pytest.warns(UserWarning, match=message):
+def test_npz_splits_on_two_scales(x_train, x_test):
+    np.savez("a.npz", x_train=x_train[None], x_test=x_test[None])
+    with pytest.raises(ValueError, match=r"White .*x_test.*value_range"):
         data.load_images("a.npz")
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_last_channel_of_an_array_is_data_unless_opaque(channels):
+    x = np.full((2, 4, 6, channels), 51, "uint8")
+    x[0, ..., -1] = 255
+    np.savez("data.npz", x=x)
+    np.savez("opaque.npz", x=x[:1])
+    assert_allclose(data.load_images("data.npz"), x / 255)
+    assert_allclose(data.load_images("opaque.npz"), x[:1, ..., :-1] / 255)

@@ -55,25 +55,27 @@ def test_other_names_of_splits(train, held_out, split):
 @pytest.mark.parametrize("tops", [["seg_test", "seg_train"], ["train", "unseen"]])
 def test_splits_or_classes_is_the_users_choice(tops):
     write_tree(tops, ["cat", "dog"])
-    with pytest.raises(ValueError, match=r"could be .*(`class_names`.*|`source`.*){2}"):
+    with pytest.raises(ValueError, match=r"could be .*`source`.*`class_names`"):
         data.load_labelled("d")
     assert labelled("d", class_names=tops) == ([0, 0, 1, 1], tops)
-    with pytest.warns(UserWarning, match="look like splits"):
+    with pytest.raises(ValueError, match="look like splits"):
         data.load_images("d")
+    assert len(data.load_images("d", split="all")) == len(list(Path("d").rglob("*.png")))
 
 
 @pytest.mark.parametrize("other", ["unlabeled/1.png", "predict/unknown/1.png"])
 def test_a_training_folder_beside_images_without_classes(other):
     write("d/train/cat/1.png", "d/train/dog/1.png", f"d/{other}")
-    with pytest.raises(ValueError, match=r"could be .*train.*cat.*`source`"):
+    with pytest.raises(ValueError, match=r"train.*could be .*`source`"):
         data.load_labelled("d")
+    assert len(data.load_images("d")) == 3
 
 
 @pytest.mark.parametrize("known", [["cat", "dog", "fox"], ["cat", "dog"]])
 def test_a_list_of_held_out_files_that_lacks_a_class(known):
     write_tree(["train"], known)
     write_tree(["test"], ["dog", "fox"])
-    with pytest.warns(UserWarning, match="cat.*`class_names`"):
+    with pytest.raises(ValueError, match=r"cat.*`class_names`"):
         data.load_labelled(data.list_images("d", split="test"))
 
 
@@ -94,8 +96,9 @@ def test_folders_whose_names_differ_only_by_split(files):
     write(*(f"d/{file}" for file in files))
     with pytest.raises(ValueError, match=r"_train.*`source`.*`class_names`"):
         data.load_labelled("d")
-    with pytest.warns(UserWarning, match="look like splits"):
+    with pytest.raises(ValueError, match="look like splits"):
         data.load_images("d")
+    assert len(data.load_images("d", split="all")) == len(list(Path("d").rglob("*.png")))
 
 
 def test_splits_that_were_unpacked_into_folders_of_their_own_names():
@@ -104,9 +107,8 @@ def test_splits_that_were_unpacked_into_folders_of_their_own_names():
 
 
 def test_classes_with_like_subfolders_still_load():
-    write_tree(["car", "ship", "train"], ["day", "night"])
-    with pytest.warns(UserWarning, match=r"\['day', 'night'\].*Taking the former"):
-        assert labelled("d")[1] == ["car", "ship", "train"]
+    write_tree(["car", "ship"], ["day", "night"])
+    assert labelled("d")[1] == ["car", "ship"]
 
 
 def test_classes_that_only_sound_like_splits():
@@ -123,7 +125,7 @@ def test_class_named_like_its_split():
 @pytest.mark.parametrize("load", [data.load_images, data.load_labelled])
 def test_splits_inside_classes(load):
     write_tree(["cat", "dog"], ["train", "test"])
-    with pytest.warns(UserWarning, match=r"\['cat/test', 'cat/train'\].*load together"):
+    with pytest.raises(ValueError, match=r"\['cat/test', 'cat/train'\].*load together"):
         load("d")
     load("d", split="all")
     assert labelled("d", pattern="test/*") == ([0, 1], ["cat", "dog"])
@@ -138,11 +140,13 @@ def test_folder_beside_the_splits():
     assert numbers(data.load_images("d", split="extra")) == [2]
 
 
-def test_held_out_spellings_get_the_training_ids():
-    write_tree(["train"], ["Cat", "sea lion"])
-    write_tree(["test"], ["cat", "Sea_Lion"])
-    with pytest.warns(UserWarning, match="cat as Cat"):
-        assert labelled("d", split="test") == ([1, 0], ["Cat", "sea lion"])
+@pytest.mark.parametrize("name", ["Cat", "cats"])
+def test_class_that_is_renamed_in_a_split(name):
+    write_tree(["train"], ["cat", "dog"])
+    write_tree(["test"], [name, "dog"])
+    with pytest.raises(ValueError, match=rf"'test'.*\['{name}'\].*Rename.*`class_names`"):
+        data.load_labelled("d")
+    assert labelled("d", class_names=["cat", "dog"])[0] == [0, 1]
 
 
 def test_classes_that_differ_in_case_stay_apart():
@@ -150,32 +154,29 @@ def test_classes_that_differ_in_case_stay_apart():
     assert labelled("a.npz") == ([1, 0], ["A", "a"])
 
 
-def test_class_without_training_images_is_announced():
-    write("d/train/b/1.png", "d/train/c/1.png", "d/test/a/1.png")
-    with pytest.warns(UserWarning, match=r"\['a'\].*no training images"):
-        assert labelled("d") == ([1, 2], ["a", "b", "c"])
-    assert labelled("d", class_names=["b", "c"])[0] == [0, 1]
-    assert labelled("d", split="test", class_names=["b", "c", "a"])[0] == [2]
+def test_classes_without_training_images():
+    write("d/train/b/1.png", "d/test/a/1.png", "d/test/b/1.png")
+    assert labelled("d") == ([1], ["a", "b"])
+    assert labelled("d", split="test", class_names=["b", "c", "a"])[0] == [2, 0]
     with pytest.raises(ValueError, match=r"lacks \['a'\]"):
         data.load_labelled("d", split="test", class_names=["b", "c"])
 
 
-@pytest.mark.parametrize("y_test", [-1, 7])
-def test_npz_class_without_training_images_is_announced(y_test):
-    x = np.zeros((2, 4, 4))
-    np.savez("a.npz", x_train=x, y_train=[0, 1], x_test=x, y_test=[0, y_test])
-    with pytest.warns(UserWarning, match=rf"\['{y_test}'\].*no training images"):
+def test_withheld_npz_labels_shift_no_ids():
+    x = np.zeros((3, 4, 4))
+    np.savez("a.npz", x_train=x, y_train=[0, 1, 1], x_test=x, y_test=[0, 1, -1])
+    with pytest.raises(ValueError, match=r"\['-1'\].*`class_names`"):
         data.load_labelled("a.npz")
-    assert labelled("a.npz", class_names=range(2)) == ([0, 1], ["0", "1"])
+    assert labelled("a.npz", class_names=range(2)) == ([0, 1, 1], ["0", "1"])
 
 
-def test_numbered_folders():
-    write(*(f"d/{i}/1.png" for i in range(11)))
-    with pytest.warns(UserWarning, match="alphabetical order.*`class_names`"):
-        images, labels, _ = data.load_labelled("d")
-    assert labels[numbers(images).index(10)] == 2
-    images, labels, _ = data.load_labelled("d", class_names=range(11))
-    assert labels.tolist() == numbers(images)
+def test_numbered_classes():
+    names = [str(i) for i in range(12)]
+    write(*(f"d/{name}/1.png" for name in names))
+    np.savez("a.npz", x=np.arange(12, dtype="uint8").reshape(12, 1, 1), y=names)
+    for source in ("d", data.list_images("d"), "a.npz"):
+        images, labels, class_names = data.load_labelled(source)
+        assert (labels.tolist(), class_names) == (numbers(images), names)
 
 
 @pytest.mark.parametrize(
@@ -190,8 +191,8 @@ def test_numbered_folders():
 )
 def test_masks(picture, mask, pattern):
     write(f"d/{mask}", f"d/{picture}")
-    with pytest.warns(UserWarning, match="1 file.* masks .*`pattern`"):
-        assert len(data.load_images("d")) == 2
+    with pytest.raises(ValueError, match=r"1 file.* masks .*`pattern`"):
+        data.load_images("d")
     assert len(data.load_images("d", pattern="*")) == 2
     assert data.list_images("d", pattern=pattern) == [Path("d", picture)]
     assert numbers(data.load_images("d", pattern=pattern)) == [1]
@@ -200,7 +201,7 @@ def test_masks(picture, mask, pattern):
 
 def test_exclusion_that_misses_the_masks():
     write("d/images/cat/a.png", "d/masks/cat/a.png")
-    with pytest.warns(UserWarning, match="look like masks"):
+    with pytest.raises(ValueError, match="look like masks"):
         data.load_images("d", pattern="!masks/*")
 
 

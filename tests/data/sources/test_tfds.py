@@ -7,7 +7,7 @@ import pytest
 
 from keras_contrast.data import MissingSplitError, load_images, load_labelled
 
-pytest.importorskip("tensorflow")
+tf = pytest.importorskip("tensorflow")
 tfds = pytest.importorskip("tensorflow_datasets")
 
 FEATURES = tfds.features.FeaturesDict(
@@ -32,7 +32,7 @@ def numbers(images):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _prepared(tmp_path_factory):
+def prepared(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.mktemp("tfds")
         # TFDS_DATA_DIR is read into this constant once, on import.
@@ -50,7 +50,7 @@ def _prepared(tmp_path_factory):
         tfds.dataset_builders.store_as_tfds_dataset(
             "array_pets", "1.0.0", FEATURES, splits, data_dir=folder, file_format="array_record"
         )
-        yield
+        yield folder
 
 
 @pytest.mark.parametrize("name", ["tiny_pets", "array_pets"])
@@ -68,6 +68,61 @@ def test_options():
         "tiny_pets", split="test", value_range=(0, 5), class_names=["dog", "cat"]
     )
     assert (numbers(images), labels.tolist()) == ([153, 255], [1, 0])
+
+
+@pytest.mark.parametrize("name", ["tiny_pets", "array_pets"])
+def test_slices(name):
+    first, rest = (load_images(name, split=s) for s in ("train[:25%]", "training[1:] + test"))
+    assert (len(first), sorted(numbers(first + rest))) == (1, [1, 2, 3, 4, 5, 6])
+
+
+@pytest.mark.parametrize("split", ["train[:1x]", "train[:0]", "train[:200%]"])
+def test_bad_slice(split):
+    with pytest.raises(ValueError, match=r"^`split` must choose records"):
+        load_images("tiny_pets", split=split)
+
+
+def test_prepared_folder(prepared):
+    for folder in ("tiny_pets", "tiny_pets/1.0.0"):
+        images, labels, names = load_labelled(prepared / folder, split="test")
+        assert (numbers(images), labels.tolist(), names) == ([3, 5], [0, 1], ["cat", "dog"])
+    with pytest.raises(ValueError, match=r"several prepared.*array_pets.*tiny_pets"):
+        load_images(prepared)
+
+
+X, Y = np.arange(3, dtype="uint8").reshape(3, 1, 1, 1) * np.full((5, 6, 1), 50, "uint8"), [1, 0, 1]
+slices = tf.data.Dataset.from_tensor_slices
+
+
+@pytest.mark.parametrize(
+    "create",
+    [
+        lambda: slices((X, Y)).shuffle(3),
+        lambda: slices({"image": X, "label": Y, "id": Y}).batch(2),
+        lambda: slices((np.float32(X[..., 0]), np.eye(2)[Y])).batch(1),
+        lambda: {"train": slices((X, Y)), "test": slices((X[:1], Y[:1]))},
+    ],
+)
+def test_tf_data(create):
+    images, labels, names = load_labelled(create(), class_names=["cat", "dog"])
+    assert (images.shape, names) == (X.shape, ["cat", "dog"])
+    assert dict(zip(numbers(images), labels, strict=True)) == {0: 1, 50: 0, 100: 1}
+    assert load_labelled(create()).class_names == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("create", "message"),
+    [
+        (lambda: slices(X), "records with 1 part"),
+        (lambda: slices({"picture": X, "label": Y}), "`map`.*'picture'"),
+        (lambda: slices((X, Y)).repeat(), "must end"),
+        (lambda: slices((X, Y)).take(0), "empty"),
+        (lambda: slices((X, [0, 1, -1])), "withheld"),
+    ],
+)
+def test_bad_tf_data(create, message):
+    with pytest.raises(ValueError, match=message):
+        load_labelled(create())
 
 
 @pytest.mark.parametrize("split", ["validation", "withheld"])
