@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_contrast import _checks, layers
+from keras_contrast._batches.kmeans import spherical_kmeans, unit_rows
 from keras_contrast._fingerprint import describe
 from keras_contrast._internals import parts
 from keras_contrast._labels import UNLABELLED
@@ -21,8 +22,6 @@ from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._pretraining.adapting import adapt, is_adaptable
 from keras_contrast.training._pretraining.clustering import (
-    spherical_kmeans,
-    unit_rows,
     whitening_matrix,
     with_contrast,
     without_means,
