@@ -168,7 +168,7 @@ def test_bad_npz(arrays, message):
         (load_images, "d", {"limit": 0}, "Received: limit=0"),
         (load_images, "empty", {}, "no image files. Received: source='empty'"),
         (load_images, "text.npz", {}, "'text.npz' must be an .npz"),
-        (load_images, PIXELS, {}, "a path, a name"),
+        (load_images, PIXELS, {}, "a path or a name"),
         (load_images, "./typo", {}, "existing folder.*Received: source='./typo'"),
         (load_images, "cifar10/typo.npz", {}, "existing folder"),
         (load_images, "", {}, "existing folder"),

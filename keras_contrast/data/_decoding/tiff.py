@@ -44,9 +44,26 @@ def _is_cut_short(tiff: Any) -> bool:
     """tifffile only logs this, and goes on with the pages that are left."""
     if tiff.is_imagej and not tiff.is_ome and tiff.series[0].kind == "generic":
         return True
+    if tiff.is_scanimage:  # Its pages are found by their spacing, not by their links.
+        return False
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     link = tiff.filehandle.read(tiff.tiff.offsetsize).ljust(tiff.tiff.offsetsize, b"\0")
     return struct.unpack(tiff.tiff.offsetformat, link)[0] >= tiff.filehandle.size
+
+
+def _axes_of(series: Any, alpha_is_doubtful: bool) -> str:
+    """The series' axes, with Q for those that tifffile's defaults misname."""
+    axes, shape = series.axes.upper(), series.shape
+    if axes == "QYX" and shape[2] <= _MOST_CHANNELS and 2 * shape[2] < min(shape[:2]):
+        raise ValueError(
+            f"its shape {shape} could be a stack or one image with channels; name its axes, "
+            "as with tifffile's metadata={'axes': 'YXC'}"
+        )
+    # For ImageJ and OME, it writes the pages of any stack as channels.
+    sizes = dict(zip(axes, shape, strict=True))
+    if series.kind in ("imagej", "ome") and (sizes.get("C", 1) > _MOST_CHANNELS or "S" in axes):
+        axes = axes.replace("C", "Q")
+    return axes.replace("SYX", "QYX") if alpha_is_doubtful else axes
 
 
 class Stack:
@@ -60,7 +77,9 @@ class Stack:
     def __init__(self, series: Any, check_size: Callable[[int], None]) -> None:
         self._series, self.page = series, series.keyframe
         page, tiff, axes, shape = self.page, series.parent, series.axes.upper(), series.shape
-        area = math.prod(n for n, axis in zip(shape, axes, strict=True) if axis in "YX")
+        if "Y" not in axes or "X" not in axes:
+            raise ValueError(f"its axes, {axes}, lack the Y and X of a picture")
+        area = shape[axes.index("Y")] * shape[axes.index("X")]
         check_size(max(area, page.imagewidth * page.imagelength * page.imagedepth))
         if series.dataoffset is None:
             is_whole = len(series) * page.size == series.size
@@ -68,16 +87,10 @@ class Stack:
             is_whole = series.dataoffset + series.nbytes <= tiff.filehandle.size
         if not is_whole:
             raise ValueError("it is truncated")
-        if axes == "QYX" and shape[2] <= _MOST_CHANNELS and 2 * shape[2] < min(shape[:2]):
-            raise ValueError(
-                f"its shape {shape} could be a stack or one image with channels; name its axes, "
-                "as with tifffile's metadata={'axes': 'YXC'}"
-            )
         # Unless told otherwise, tifffile writes any four planes as red, green, blue and alpha.
-        self._alpha_is_doubtful = series.kind == "shaped" and page.shaped[0] * page.shaped[4] == 4
-        if self._alpha_is_doubtful and page.extrasamples == (_STRAIGHT,):
-            axes = axes.replace("SYX", "QYX")
-        self._axes = axes
+        is_guess = page.software.startswith("tifffile") and page.extrasamples == (_STRAIGHT,)
+        self._alpha_is_doubtful = is_guess and page.samplesperpixel == 4
+        self._axes = axes = _axes_of(series, self._alpha_is_doubtful)
         self._counts = [n for n, axis in zip(shape, axes, strict=True) if axis not in _IMAGE_AXES]
         self._last: tuple[int, Array] | None = None
         # In a microscope's file, a palette only colours the display of measured values.
@@ -104,7 +117,7 @@ class Stack:
         alpha = False
         if "S" in self._axes and pixels.shape[-1] == page.samplesperpixel > colours:
             alpha = extra in (_PREMULTIPLIED, _STRAIGHT) or (extra is None and colours == 3)
-            if self._alpha_is_doubtful and extra == _STRAIGHT and white != 255:
+            if self._alpha_is_doubtful and white != 255:
                 alpha = pixels[..., colours].max() == (white or 1)
             elif alpha or colours == 3:
                 pixels = pixels[..., : colours + alpha]

@@ -27,7 +27,7 @@ def listed_files(source: Source, split: str, pattern: str | None) -> list[Path]:
     items: list[File] = [source] if single else list(source)  # type: ignore[list-item, arg-type]
     if not items or not all(isinstance(item, str | os.PathLike) for item in items):
         raise ValueError(
-            "`source` must be a path, a name, a tf.data.Dataset or a list of one or more files. "
+            "`source` must be a path or a name, or a list of one or more files. "
             f"Received: type(source)={type(source).__name__}"
         )
     files = [Path(item).expanduser() for item in items]

@@ -1,5 +1,6 @@
 """TIFF files that hold more than one plane."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -39,9 +40,9 @@ def assert_loads_as(source, expected, white=255):
         {"metadata": None},
         {"compression": "zlib"},
         {"truncate": True, "byteorder": ">"},
-        {"imagej": True, "metadata": {"axes": "ZYX"}},
+        {"imagej": True},
         {"imagej": True, "truncate": True, "metadata": {"axes": "TYX"}},
-        {"ome": True, "metadata": {"axes": "ZYX"}},
+        {"ome": True},
         {"volumetric": True, "tile": (1, 16, 16), "metadata": None},
     ],
 )
@@ -78,6 +79,24 @@ def test_channels_are_kept(axes, shape, options):
     assert_loads_as("a.tif", [np.moveaxis(noise(*shape), 0, 2 * (axes[0] == "C"))])
 
 
+def test_colour_pages_are_no_channels():
+    tifffile.imwrite("a.tif", noise(2, 9, 12, 3), imagej=True)
+    assert_loads_as("a.tif", noise(2, 9, 12, 3))
+
+
+def test_stk_describes_only_its_first_plane():
+    planes = noise(5, 9, 12)
+    # MetaMorph's tags: the second counts the planes, and has six numbers for each.
+    tags = [(33628, 4, 2, (0, 1), False), (33629, 4, 30, (1,) * 30, False)]
+    tifffile.imwrite("a.stk", planes[0], metadata=None, extratags=tags)
+    with tifffile.TiffFile("a.stk", is_stk=False) as file:
+        entry = file.pages.first.tags[33629].offset
+    content = bytearray(Path("a.stk").read_bytes() + planes[1:].tobytes())
+    content[entry + 2 : entry + 8] = struct.pack("<HI", 5, len(planes))
+    Path("a.stk").write_bytes(content)
+    assert_loads_as(".", planes)
+
+
 def test_channels_that_cannot_be_converted():
     tifffile.imwrite("a.tif", noise(2, 9, 12), metadata={"axes": "CYX"})
     tifffile.imwrite("b.tif", noise(9, 12))
@@ -93,11 +112,12 @@ def test_unnamed_axes_that_may_be_channels():
         data.load_images("a.tif")
 
 
-def test_a_fourth_plane_is_no_alpha():
+@pytest.mark.parametrize("metadata", [{}, None])
+def test_a_fourth_plane_is_no_alpha(metadata):
     planes = noise(4, 9, 12, dtype="uint16", below=4096)
     # These are tifffile's defaults for the two shapes.
-    tifffile.imwrite("a.tif", planes, photometric="rgb", planarconfig="separate")
-    tifffile.imwrite("b.tif", np.dstack(planes), photometric="rgb")
+    tifffile.imwrite("a.tif", planes, photometric="rgb", planarconfig="separate", metadata=metadata)
+    tifffile.imwrite("b.tif", np.dstack(planes), photometric="rgb", metadata=metadata)
     assert_loads_as("a.tif", planes, 65535)
     assert_loads_as("b.tif", [np.dstack(planes)], 65535)
 
