@@ -12,7 +12,8 @@ from pathlib import Path
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yields a draft of the same name in a hidden folder, and on success moves it to `path`.
 
-    Other files written beside the draft, such as the shards of weights, move first.
+    Other files written beside the draft, such as the shards of weights, move first. A draft that
+    is a folder moves file by file.
     """
     target = Path(path).resolve()
     if not target.parent.is_dir():
@@ -20,10 +21,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as folder:
         draft = Path(folder, Path(path).name)
         yield draft
-        for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
+        files = [file for file in Path(folder).rglob("*") if file.is_file()]
+        for file in sorted(files, key=lambda file: file == draft):
             with file.open("r+b") as written:
                 os.fsync(written.fileno())
-            final = target if file == draft else target.with_name(file.name)
+            inside = file.is_relative_to(draft)
+            final = target / file.relative_to(draft) if inside else target.with_name(file.name)
+            final.parent.mkdir(parents=True, exist_ok=True)
             if final.exists():
                 shutil.copymode(final, file)
             file.replace(final)
