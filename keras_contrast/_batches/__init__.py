@@ -1,6 +1,5 @@
 """Reading arrays and streams of batches alike."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -49,18 +48,13 @@ def unpack(batch: Any) -> Batch:
 
 
 def iterable(data: Any) -> Any:
-    """`data` for one loop. Older `PyDataset`s lack `__iter__`, so a loop would never end."""
+    """`data` to loop over, which for a dictionary would give its keys."""
     _refuse_records(data)
-    if not isinstance(data, keras.utils.PyDataset) or isinstance(data, Iterable):
-        return data
-    count = None
-    with contextlib.suppress(NotImplementedError):
-        count = data.num_batches
-    return (data[index] for index in itertools.islice(itertools.count(), count))
+    return data
 
 
 def is_stream(data: Any) -> bool:
-    return isinstance(data, Iterable | keras.utils.PyDataset)
+    return isinstance(data, Iterable)
 
 
 def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iterator[Batch]:
