@@ -84,6 +84,24 @@ def test_predict_refuses_an_empty_array(create, y):
         create().predict(PATCHES[:0], verbose=0)
 
 
+@every_model
+@pytest.mark.on("torch")
+def test_one_image_is_not_taken_for_a_batch_of_rows(create, y):
+    model = create()
+    model.build(PATCHES.shape)
+    with pytest.raises(ValueError, match=r"shape|ndim"):
+        model.predict(PATCHES[0], verbose=0)
+
+
+@pytest.mark.on("torch")
+def test_nor_is_it_by_a_keras_model_inside_a_recognizer():
+    pooling = keras.Sequential([keras.Input((None, None, 1)), keras.layers.GlobalAvgPool2D()])
+    model = models.Recognizer([pooling], 2)
+    assert model.predict(PATCHES, verbose=0).shape == (16, 2)
+    with pytest.raises(ValueError, match=r"image\[None\]"):
+        model.predict(PATCHES[0], verbose=0)
+
+
 @pytest.fixture
 def mixed_float16():
     keras.config.set_dtype_policy("mixed_float16")

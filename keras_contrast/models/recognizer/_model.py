@@ -97,11 +97,16 @@ class Recognizer(CompiledModel):
         return [*first, *self.stages, self.flatten, self.rescale, self.dropout, self.classifier]
 
     def build(self, input_shape: Shape) -> None:
+        self._sample_shape = tuple(input_shape[1:])
         shape = build_in_turn(self.steps()[:-1], input_shape, self.compute_dtype)
         self.rescale.scale = fan_in_multiplier(shape[1] or 1)
         build_in_turn([self.classifier], shape, self.compute_dtype)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        # A Keras model among the steps would add an axis, and take each row for an image.
+        shape, sample = tuple(inputs.shape), self._sample_shape
+        if len(shape) == len(sample) > 1 and shape[-1] == sample[-1] == 1:
+            raise _checks.invalid("x.shape[1:]", shape[1:], f"{sample}; pass one as `image[None]`")
         for step in self.steps():
             # Keras's random augmentations take `None` to mean training.
             inputs = step(inputs, training=training or False)
