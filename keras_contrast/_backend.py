@@ -159,16 +159,22 @@ def is_set(flag: keras.Variable) -> bool | None:
         return bool(flag.numpy().any())
 
 
-def without_autotuning(batches: keras.utils.PyDataset) -> Any:
-    """`batches` for `fit`."""
+def without_autotuning(batches: keras.utils.PyDataset, size: int | None = None) -> Any:
+    """`batches` for Keras, with the `size` that they all have, if any.
+
+    At the end of a pass, TensorFlow can wait up to a minute for its autotuner to wake.
+    """
     if NAME != "tensorflow":
         return batches
-    signature = tuple(tf.TensorSpec((None, *part.shape[1:]), part.dtype) for part in batches[0])
-    stream = tf.data.Dataset.from_generator(
-        lambda: (batches[index] for index in range(len(batches))), output_signature=signature
+    signature = keras.tree.map_structure(
+        lambda part: tf.TensorSpec((size, *part.shape[1:]), part.dtype), batches[0]
     )
+    stream = tf.data.Dataset.from_generator(batches.__iter__, output_signature=signature)
     stream = stream.apply(tf.data.experimental.assert_cardinality(len(batches)))
-    return _internals.tf_without_autotuning(stream)
+    options = tf.data.Options()
+    # A warm start would read ahead before a callback has shuffled the batches.
+    options.autotune.enabled = options.experimental_warm_start = False
+    return stream.prefetch(2).with_options(options)
 
 
 class ReplicaSeedGenerator(keras.random.SeedGenerator):

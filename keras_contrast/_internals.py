@@ -7,9 +7,6 @@ from typing import Any, NamedTuple
 
 import keras
 from keras.layers import Layer
-from keras.src.backend.common.symbolic_scope import in_symbolic_scope
-from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter, can_convert_arrays
-from keras.src.trainers.data_adapters.array_slicing import train_validation_split
 
 from keras_contrast._types import Config, Tensor
 
@@ -28,7 +25,8 @@ def children(layer: Layer) -> list[Layer]:
 
 def infers_shapes() -> bool:
     """Whether Keras is calling layers only to build them or to learn their output's shape."""
-    return bool(in_symbolic_scope())
+    with keras.SymbolicScope() as probe:
+        return probe.original_scope is not None
 
 
 def compile_arguments(model: keras.Model) -> Config:
@@ -60,42 +58,6 @@ class ChoosesXla(keras.Model):
 
     def _resolve_auto_jit_compile(self) -> bool:
         return self._wants_xla() or super()._resolve_auto_jit_compile()
-
-
-class TfArrays(ArrayDataAdapter):
-    """Arrays on TensorFlow, without the autotuner. A shuffle differs in each epoch."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        import tensorflow as tf
-
-        super().__init__(*args, **kwargs)
-        # Keras seeds its shuffle with this while tracing, so a number would fix one order.
-        self._epoch = tf.Variable(0, trainable=False)
-
-    def on_epoch_end(self) -> None:
-        self._epoch.assign_add(1)
-
-    def get_tf_dataset(self) -> Any:
-        return tf_without_autotuning(super().get_tf_dataset())
-
-
-def are_arrays(data: tuple[Any, ...]) -> bool:
-    """Whether `fit` would slice `(x, y, sample_weight)` into batches itself."""
-    return data[0] is not None and bool(can_convert_arrays(data))
-
-
-def split_off_validation(data: tuple[Any, ...], share: float) -> tuple[Any, Any]:
-    """The training and the validation arrays that `validation_split` gives."""
-    return train_validation_split(data, validation_split=share)
-
-
-def tf_without_autotuning(dataset: Any) -> Any:
-    """At the end of a pass, TensorFlow can wait up to a minute for its autotuner to wake."""
-    import tensorflow as tf
-
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return dataset.with_options(options)
 
 
 def tf_traces_for_xla() -> bool:

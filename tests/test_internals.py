@@ -191,18 +191,3 @@ def test_the_steps_of_a_data_set():
         tensors = _internals.dataset_step(dataset).tensors
         assert tensors.keys() == expected.keys()
         assert all(value is None or np.ravel(tensors[k]) == value for k, value in expected.items())
-
-
-@tensorflow_only
-def test_fit_takes_tf_arrays_as_it_takes_arrays():
-    x, y = np.arange(10.0)[:, None], np.arange(10) % 2
-    options = {"batch_size": 4, "shuffle": False, "class_weight": {0: 1.0, 1: 3.0}}
-    arrays = _internals.TfArrays(x, y, **options)
-    assert arrays.get_tf_dataset().options().autotune.enabled is False
-
-    def losses(*data, **options):
-        model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="ones")])
-        model.compile("sgd", "mae")
-        return model.fit(*data, epochs=2, verbose=0, **options).history["loss"]
-
-    assert losses(arrays) == losses(x, y, **options)

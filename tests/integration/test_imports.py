@@ -10,10 +10,15 @@ import keras_contrast
 after = {name.split(".")[0] for name in sys.modules}
 print(sorted(after - before - sys.stdlib_module_names))
 """
-WITHOUT_TENSORFLOW = """
-import sys
+WITHOUT_TENSORFLOW_OR_PRIVATE_KERAS = """
+import builtins, sys
 sys.modules["tensorflow"] = None
 import keras
+def renamed(name, scope=None, *rest, original=builtins.__import__, **options):
+    if name.startswith("keras.src") and "keras_contrast" in (scope or {}).get("__name__", ""):
+        raise ModuleNotFoundError(name)
+    return original(name, scope, *rest, **options)
+builtins.__import__ = renamed
 import keras_contrast as kc
 x, y, _ = kc.data.sample_textures(8, per_class=4)
 recognizer = kc.models.Recognizer([kc.models.Stage(kc.layers.LISTAEncoder(2, 3), None)], 3)
@@ -34,5 +39,5 @@ def test_importing_loads_no_library_that_keras_does_not():
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="needs the JAX backend")
-def test_trains_and_loads_on_jax_without_tensorflow(tmp_path):
-    run_python("-c", WITHOUT_TENSORFLOW, cwd=tmp_path)
+def test_trains_and_loads_on_jax_without_tensorflow_and_after_a_rename_in_keras(tmp_path):
+    run_python("-c", WITHOUT_TENSORFLOW_OR_PRIVATE_KERAS, cwd=tmp_path)

@@ -9,45 +9,11 @@ from keras_contrast import _backend, _batches, _internals
 from keras_contrast._checks import named_arguments
 from keras_contrast._monitoring import FiniteLoss, with_directions
 from keras_contrast._types import Array, Config, Shape
-
-_DATA = ("x", "y", "sample_weight")
-
-
-def _tf_arrays(arguments: Config) -> tuple[Any, ...] | None:
-    """`(x, y, sample_weight)`, if they are arrays that TensorFlow is to read."""
-    data = tuple(map(arguments.get, _DATA))
-    return data if _backend.NAME == "tensorflow" and _internals.are_arrays(data) else None
+from keras_contrast.models._base import feeding
+from keras_contrast.models._base.saving import SavesWhole
 
 
-def _with_tf_arrays(arguments: Config) -> Config:
-    """The arguments of `evaluate` or `predict`, with arrays as TensorFlow reads them best."""
-    if (data := _tf_arrays(arguments)) is None:
-        return arguments
-    x = _internals.TfArrays(*data, arguments.get("batch_size"), arguments.get("steps"))
-    return {**arguments, "x": x}
-
-
-def _with_tf_training_arrays(arguments: Config) -> Config:
-    """The same for `fit`."""
-    if (data := _tf_arrays(arguments)) is None:
-        return arguments
-    validation, batch_size = arguments.get("validation_data"), arguments.get("batch_size")
-    if validation is None and (share := arguments.get("validation_split")):
-        data, validation = _internals.split_off_validation(data, share)
-    if _internals.are_arrays(held_out := keras.utils.unpack_x_y_sample_weight(validation)):
-        size = arguments.get("validation_batch_size") or batch_size
-        validation = _internals.TfArrays(*held_out, size, arguments.get("validation_steps"))
-    x = _internals.TfArrays(
-        *data,
-        batch_size,
-        arguments.get("steps_per_epoch"),
-        arguments.get("shuffle", True),
-        arguments.get("class_weight"),
-    )
-    return {**arguments, "x": x, "validation_data": validation}
-
-
-class CompiledModel(_internals.ChoosesXla):
+class CompiledModel(SavesWhole, _internals.ChoosesXla):
     """A model that checks its data, and for which `jit_compile="auto"` means XLA on a CPU too."""
 
     def _compile_arguments(self, arguments: Config) -> Config:
@@ -90,8 +56,8 @@ class CompiledModel(_internals.ChoosesXla):
             self.optimizer.build(self.trainable_variables)
 
     def _with_checked_data(self, arguments: Config) -> Config:
-        data = self._checked_data(*map(arguments.get, _DATA))
-        return {**arguments, **dict(zip(_DATA, data, strict=True))}
+        data = self._checked_data(*map(arguments.get, feeding.DATA))
+        return {**arguments, **dict(zip(feeding.DATA, data, strict=True))}
 
     def _fit_arguments(self, arguments: Config) -> Config:
         """Return the arguments that Keras's `fit` should get."""
@@ -108,19 +74,19 @@ class CompiledModel(_internals.ChoosesXla):
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         arguments = self._fit_arguments(named_arguments(super().fit, args, kwargs))
-        return super().fit(**_with_tf_training_arrays(arguments))
+        return super().fit(**feeding.for_fit(arguments, getattr(self, "seed", None)))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         arguments = named_arguments(super().evaluate, args, kwargs)
         # `fit` has checked its validation data already.
         if not _internals.is_validation_in_fit(arguments):
-            arguments = _with_tf_arrays(self._with_checked_data(arguments))
+            arguments = feeding.for_evaluation(self._with_checked_data(arguments))
         return super().evaluate(**arguments)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         _batches.refuse_empty(x)
         arguments = named_arguments(super().predict, (_batches.in_tuples(x), *args), kwargs)
-        return super().predict(**_with_tf_arrays(arguments))
+        return super().predict(**feeding.for_evaluation(arguments))
 
     def export(self, *args: Any, **kwargs: Any) -> None:
         # Keras would fix the sides at those of the first images that the model saw.

@@ -3,9 +3,9 @@
 import keras
 import numpy as np
 import pytest
-from support import normal, tensorflow_only
+from support import array, normal, tensorflow_only
 
-from keras_contrast import _internals, layers, models, training
+from keras_contrast import _backend, layers, models, training
 
 pytestmark = pytest.mark.eager
 X, Y = normal(16, 4), np.arange(16) % 2
@@ -60,9 +60,9 @@ def test_generators_of_bare_arrays():
 
 @tensorflow_only
 def test_arrays_are_batched_without_the_autotuner(monkeypatch):
-    untuned, original = [], _internals.tf_without_autotuning
+    untuned, original = [], _backend.without_autotuning
     monkeypatch.setattr(
-        _internals, "tf_without_autotuning", lambda data: untuned.append(data) or original(data)
+        _backend, "without_autotuning", lambda *a: untuned.append(original(*a)) or untuned[-1]
     )
     model, y = MODELS["recognizer"]()
     model.compile("sgd", run_eagerly=True)
@@ -72,29 +72,81 @@ def test_arrays_are_batched_without_the_autotuner(monkeypatch):
     *labelled, _ = untuned
     assert len(labelled) == 2
     for batches in labelled:
+        assert batches.options().autotune.enabled is False
         assert [labels.numpy().tolist() for _, labels in batches] == [[0, 1] * n for n in (3, 3, 2)]
 
 
-@pytest.mark.parametrize("options", [{}, {"validation_split": 0.25}])
-def test_each_epoch_has_its_own_order_and_a_seed_repeats_them(options):
-    def orders():
-        seen = []
+class Watched(models.Recognizer):
+    """Notes the rows of each batch that it trains on."""
 
-        class Watched(models.Recognizer):
-            def train_step(self, *state_and_data):
-                seen.append(keras.ops.convert_to_numpy(state_and_data[-1][0])[:, 0].tolist())
-                return super().train_step(*state_and_data)
+    def __init__(self, seen, global_seed, **options):
+        keras.utils.set_random_seed(global_seed)
+        super().__init__([keras.layers.Identity()], 2, **options)
+        self.note = lambda batch: seen.append(tuple(array(batch[0])[:, 0].tolist()))
+        self.compile("sgd", run_eagerly=True)
 
-        keras.utils.set_random_seed(0)
-        model = Watched([keras.layers.Identity()], 2)
-        model.compile("sgd", run_eagerly=True)
-        model.fit(np.arange(16.0)[:, None], Y, batch_size=16, epochs=3, verbose=0, **options)
-        return seen
+    def train_step(self, *state_and_data):
+        self.note(state_and_data[-1])
+        return super().train_step(*state_and_data)
 
-    first = orders()
-    assert len(set(map(tuple, first))) == 3
-    assert all(sorted(order) == list(range(12 if options else 16)) for order in first)
-    assert orders() == first
+
+def orders(*fits, global_seed=0, seed=None):
+    model = Watched(seen := [], global_seed, seed=seed)
+    for options in fits:
+        model.fit(np.arange(16.0)[:, None], Y, **{"batch_size": 16, "verbose": 0, **options})
+    return seen
+
+
+@pytest.mark.on("tensorflow", "jax", "torch")
+@pytest.mark.parametrize("share", [0, 0.25])
+def test_each_epoch_of_each_fit_has_its_own_order(share):
+    found = orders(*({"epochs": epochs, "validation_split": share} for epochs in (2, 1, 1)))
+    assert len(set(found)) == 4
+    assert all(sorted(order) == list(range(12 if share else 16)) for order in found)
+
+
+def test_the_order_follows_the_seed_of_the_model_or_else_that_of_keras():
+    assert orders({}) == orders({}) != orders({}, global_seed=1)
+    assert orders({}, seed=1) == orders({}, seed=1, global_seed=1) != orders({}, seed=2)
+    assert len(set(orders({}, {}, seed=1))) == 2
+    assert orders({"shuffle": False}) == [tuple(range(16))]
+
+
+def test_a_resumed_fit_has_the_orders_of_an_unbroken_one():
+    resumed = orders({"epochs": 2}, {"initial_epoch": 2, "epochs": 3}, seed=1)
+    assert resumed == orders({"epochs": 3}, seed=1)
+
+
+@pytest.mark.on("tensorflow", "jax", "torch")
+def test_short_epochs_share_out_a_pass():
+    found = orders({"batch_size": 4, "steps_per_epoch": 2, "epochs": 4})
+    first, second = np.reshape(found, (2, 16)).tolist()
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(16))
+
+
+@pytest.mark.parametrize("y", [Y, Y[:, None], np.eye(2)[Y]], ids=["flat", "column", "one-hot"])
+def test_class_weights_are_those_of_the_samples_and_spare_the_validation(y):
+    model = MODELS["recognizer"]()[0]
+    model.compile(keras.optimizers.SGD(0.0), run_eagerly=True)
+    logs = model.fit(X, y, class_weight={0: 3.0}, validation_split=0.25, verbose=0).history
+    weighted = model.evaluate(X[:12], y[:12], sample_weight=3.0 - 2 * Y[:12], verbose=0)
+    assert logs["loss"] == pytest.approx(weighted[:1], 1e-5)
+    assert logs["val_loss"] == pytest.approx(model.evaluate(X[12:], y[12:], verbose=0)[:1], 1e-5)
+
+
+@pytest.mark.on("torch")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sample_weight": np.ones(3)}, r"lengths=\[16, 16, 3\]"),
+        ({"validation_split": 0.99}, "splits 16 samples"),
+        ({"class_weight": {0: 2}, "sample_weight": np.ones(16)}, "no `sample_weight`"),
+    ],
+)
+def test_arrays_that_do_not_fit_together(options, message):
+    with pytest.raises(ValueError, match=message):
+        orders(options)
 
 
 def test_a_validation_split_scores_the_last_rows_with_their_weights():
