@@ -12,6 +12,7 @@ from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 
 _TINY = 1e-12
+_NEAREST_SHARE, _SMALLEST_CAP = 0.8, 0.01
 
 
 def _unit_length(x: Tensor) -> Tensor:
@@ -22,7 +23,7 @@ def _unit_length(x: Tensor) -> Tensor:
 class ExemplarSimilarity(keras.layers.Layer):
     """Describes a vector by the stored samples that it resembles. Call `adapt` first.
 
-    `y ∝ relu(min(c, cap) − threshold · rms(c))`, with unit length
+    `y ∝ relu(k − min(threshold · rms(c), 0.8 · max(k)))` with unit length, for `k = min(c, cap)`
 
     `c` holds the cosines between the centred input and each exemplar, within their leading
     principal components. Two inputs get similar outputs if they share neighbours, so unlabelled
@@ -33,7 +34,7 @@ class ExemplarSimilarity(keras.layers.Layer):
     Args:
         exemplars: The size of the output. With fewer samples to adapt to, the rest stays zero.
         components: The most principal components in which to compare.
-        threshold: At least 0. Higher values leave fewer neighbours.
+        threshold: At least 0. Higher values leave fewer neighbours, but always the nearest.
 
     Examples:
         >>> layer = ExemplarSimilarity(4, threshold=0.5)
@@ -93,7 +94,7 @@ class ExemplarSimilarity(keras.layers.Layer):
         stored /= np.linalg.norm(stored, axis=1, keepdims=True).clip(_TINY)
         cosines = stored @ stored.T
         # Among very few exemplars, even the nearest may lie below the threshold.
-        least = 1.2 * self.threshold * np.sqrt(np.mean(cosines**2))
+        least = max(1.2 * self.threshold * np.sqrt(np.mean(cosines**2)), _SMALLEST_CAP)
         # A copy of an image is no neighbour of it.
         nearest = np.where(cosines > 0.9999, -1, cosines).max(1)
         self._mean.assign(mean)
@@ -117,8 +118,11 @@ class ExemplarSimilarity(keras.layers.Layer):
         x = widen(ops.cast(inputs, self.compute_dtype)) - widen(self._mean)
         cosines = ops.matmul(_unit_length(ops.matmul(x, widen(self._basis))), widen(self._stored))
         energy = ops.sum(cosines * cosines, -1, keepdims=True) / ops.maximum(widen(self._count), 1)
-        excess = ops.minimum(cosines, widen(self._cap)) - self.threshold * ops.sqrt(energy + _TINY)
-        return ops.cast(_unit_length(ops.relu(excess)), self.compute_dtype)
+        capped = ops.minimum(cosines, widen(self._cap))
+        # In clusters, or in few dimensions, no cosine stands far above the others.
+        highest = _NEAREST_SHARE * ops.max(capped, -1, keepdims=True)
+        level = ops.minimum(self.threshold * ops.sqrt(energy + _TINY), highest)
+        return ops.cast(_unit_length(ops.relu(capped - level)), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.exemplars)

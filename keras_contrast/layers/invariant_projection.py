@@ -9,10 +9,11 @@ from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._ops.products import times_transposed
 from keras_contrast._saving import serializable
-from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 
 _MOST_PAIRS = 4000
+_FAINTEST = 1e-4
 
 
 @serializable
@@ -25,7 +26,8 @@ class InvariantProjection(keras.layers.Layer):
     variances `cᵢ`, and `t` is the total variance. A few labels cannot teach a classifier to ignore
     such changes, but unlabelled images can. `training.pretrain` adapts the layer to crops, mirror
     images and changes of saturation and white balance; until then it passes its input on. A sample
-    of several axes counts as one vector, and keeps its shape.
+    of several axes counts as one vector, and keeps its shape. Nothing is removed altogether, so
+    `training.fit_ridge_classifier` can undo the damping for classes that differ by such a change.
 
     Args:
         directions: The most directions to damp.
@@ -48,7 +50,8 @@ class InvariantProjection(keras.layers.Layer):
         if None in input_shape[1:]:
             raise _checks.invalid("input_shape", input_shape, "a batch of samples of known size")
         self.input_spec = keras.InputSpec(shape=(None, *input_shape[1:]))
-        shape = (math.prod(input_shape[1:]), self.directions)
+        self.size = math.prod(input_shape[1:])
+        shape = (self.size, self.directions)
         self._basis = add_constant_weight(self, "basis", 0, shape, trainable=False)
 
     def adapt(self, first: Any, second: Any, *, ridge: float | None = None) -> None:
@@ -75,6 +78,13 @@ class InvariantProjection(keras.layers.Layer):
         floor = ridge * (first.var(0).sum() + second.var(0).sum()) / 2 or 1.0
         basis = changes.T @ (mixtures / np.sqrt(variances.clip(0) + floor)).astype("float32")
         self._basis.assign(np.pad(basis, [(0, 0), (0, self.directions - len(variances))]))
+
+    def restore(self, rows: Array) -> Array:
+        """Undo the damping in a NumPy matrix whose first `size` columns are the layer's output."""
+        basis, rows = self._basis.numpy().astype("float32", copy=False), np.array(rows, "float32")
+        kept = (1 - np.einsum("ij,ij->j", basis, basis)).clip(_FAINTEST)
+        rows[:, : self.size] += (rows[:, : self.size] @ basis / kept) @ basis.T
+        return rows
 
     def call(self, inputs: Tensor) -> Tensor:
         x, basis = widen(ops.cast(inputs, self.compute_dtype)), widen(self._basis)

@@ -136,6 +136,8 @@ def test_invariant_projection_follows_its_formula(own, for_this_fit):
     changes = (first - second).T @ (first - second) / 80
     floor = 0.02 * (first.var(0) + second.var(0)).sum() / 2
     assert_matches(layer, normal(3, 5), lambda x: x @ np.linalg.inv(np.eye(5) + changes / floor))
+    x = normal(3, 7)
+    assert_allclose(layer.restore(np.hstack([array(layer(x[:, :5])), x[:, 5:]])), x, atol=1e-3)
 
 
 @pytest.mark.parametrize("exemplars", [30, 40])
@@ -144,18 +146,29 @@ def test_exemplar_similarity_follows_its_formula(exemplars):
         return x / np.linalg.norm(x, axis=1, keepdims=True)
 
     samples = np.float64(normal(30, 9)) * np.arange(1, 10) + 3
-    (layer := layers.ExemplarSimilarity(exemplars, components=5, threshold=1.0)).adapt(samples)
+    (layer := layers.ExemplarSimilarity(exemplars, components=5)).adapt(samples)
     rows = unit(samples - samples.mean(0))
     basis = np.linalg.svd(rows)[2][:5].T
     stored = unit(rows @ basis)
-    cap = np.median(np.sort(stored @ stored.T)[:, -2])
+    cap = max(
+        np.median(np.sort(stored @ stored.T)[:, -2]),
+        1.8 * np.sqrt(np.mean((stored @ stored.T) ** 2)),
+    )
 
     def formula(x):
         cosines = unit((x - samples.mean(0)) @ basis) @ stored.T
-        excess = np.minimum(cosines, cap) - np.sqrt(np.mean(cosines**2, 1, keepdims=True))
+        capped, rms = np.minimum(cosines, cap), np.sqrt(np.mean(cosines**2, 1))
+        excess = capped - np.minimum(1.5 * rms, 0.8 * capped.max(1))[:, None]
         return np.pad(unit(excess.clip(0)), [(0, 0), (0, exemplars - 30)])
 
     assert_matches(layer, np.float32([*samples[:2], *(5 * normal(2, 9, seed=1))]), formula)
+
+
+def test_exemplar_similarity_gives_each_point_of_a_cluster_its_own_cluster():
+    cluster = np.arange(60) % 2
+    x = np.float32(normal(60, 8) + 20 * cluster[:, None])
+    (layer := layers.ExemplarSimilarity(30)).adapt(x[:30])
+    assert ((array(layer(x)) > 0) == (cluster[:, None] == cluster[:30])).all()
 
 
 @pytest.mark.on("tensorflow")
@@ -191,7 +204,7 @@ def test_patch_whitening_warns_until_it_is_adapted():
 def test_invariant_projection_adapts_to_many_pairs_in_bounded_memory(monkeypatch):
     sides, eigh = [], np.linalg.eigh
     monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sides.append(len(matrix)) or eigh(matrix))
-    monkeypatch.setattr(invariant_projection, "_MOST_PAIRS", 100, raising=False)
+    monkeypatch.setattr(invariant_projection, "_MOST_PAIRS", 100)
     layer, first = layers.InvariantProjection(1), normal(1000, 2)
     layer.adapt(first, first * [1, -1])
     assert sides == [100]
