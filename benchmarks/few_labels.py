@@ -107,7 +107,10 @@ def unlabelled(task: Task) -> np.ndarray:
     return task.x if task.scored is None else np.delete(task.x, task.scored, 0)
 
 
-def learned_features(name: str, task: Task, rows: np.ndarray, record: dict, work: Path) -> OnDisk:
+def learned_features(
+    name: str, task: Task, rows: np.ndarray, record: dict, work: Path
+) -> tuple[OnDisk, keras.Layer]:
+    """The features of some rows, and the layer whose damping the classifier may undo."""
     size, method = name.split("-")
     network = kc.models.feature_network(size, channels=task.x.shape[3], seed=0)
     x, start = unlabelled(task), time.process_time()
@@ -123,7 +126,7 @@ def learned_features(name: str, task: Task, rows: np.ndarray, record: dict, work
         batches = np.split(task.x[rows[part]], range(BATCH, len(rows[part]), BATCH))
         features[part] = np.concatenate([network.predict_on_batch(x) for x in batches])
     record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
-    return features
+    return features, network.get_layer("invariance")
 
 
 def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
@@ -133,10 +136,11 @@ def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
     return x.reshape(len(x), -1)
 
 
-def ridge_predictions(train: Rows, scored: Rows) -> np.ndarray:
+def ridge_predictions(train: Rows, scored: Rows, projection: keras.Layer | None) -> np.ndarray:
     dense = keras.layers.Dense(train.y.max() + 1)
     classifier = keras.Sequential([dense])
-    print("left out:", kc.training.fit_ridge_classifier(classifier, train, verbose=0))
+    left_out = kc.training.fit_ridge_classifier(classifier, train, projection=projection, verbose=0)
+    print(f"left out: {max(left_out.values()):.1%}")
     kernel, bias = classifier.get_weights()
     return np.concatenate([(x @ kernel + bias).argmax(1) for x, _ in scored])
 
@@ -176,8 +180,9 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
     draws = {count: task.draws(count, args.draws) for count in args.labels}
     rows = np.unique(np.concatenate([np.concatenate(d) for each in draws.values() for d in each]))
     record: dict = {"accuracies": {}, "cpu_seconds_per_draw": {}}
+    projection = None
     if "-" in name:
-        features = learned_features(name, task, rows, record, args.work / args.task)
+        features, projection = learned_features(name, task, rows, record, args.work / args.task)
     else:
         features = task.x[rows] if name == "cnn" else fixed_features(name, task.x[rows])
     for count, pairs in draws.items():
@@ -191,7 +196,9 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
                 )
             else:
                 predictions = ridge_predictions(
-                    Rows(features, seen, task.y[train]), Rows(features, unseen, task.y[scored])
+                    Rows(features, seen, task.y[train]),
+                    Rows(features, unseen, task.y[scored]),
+                    projection,
                 )
             accuracies.append(100 * kc.data.mean_per_class_accuracy(task.y[scored], predictions))
         record["accuracies"][count] = np.round(accuracies, 2).tolist()

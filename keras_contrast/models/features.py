@@ -14,6 +14,8 @@ _SMALLEST_SIDE = 16
 _NUISANCES, _EXEMPLARS = 1024, 2500
 # The length of the exemplars' similarities, beside a length of one for a later stage's summary.
 _SIMILARITY_WEIGHT = 0.78
+# The features that tell an image from its mirror image. Being few, each is strongly damped.
+_MIRROR_DIFFERENCES = 64
 _RESOLUTIONS = {"small": 64, "large": 128}
 
 
@@ -42,7 +44,7 @@ def feature_network(
     *,
     channels: int = 3,
     resolution: int | None = None,
-    mirror: bool = True,
+    mirror: bool | None = None,
     seed: int | None = None,
 ) -> keras.Model:
     """A built, untrained network from images of any size to one vector each.
@@ -58,15 +60,17 @@ def feature_network(
         resolution: Longer sides are shrunk to this many pixels; at least 16, and by default 64
             for `"small"` and 128 for `"large"`. The first filters are 6 or 4 pixels wide, and the
             time grows with the area.
-        mirror: Whether an image's mirror image has its class. The network then damps what
-            mirroring, cropping and slight changes of colour do. `"large"` also averages over both
-            images.
+        mirror: Whether an image's mirror image has its class. By default the labels decide: the
+            network damps what mirroring, cropping and slight changes of colour do, and
+            `training.fit_ridge_classifier` undoes that if the classes differ in such a way.
+            `False` damps nothing. With `True`, `"large"` keeps no trace of the mirroring.
         seed: Seeds the initial filters.
 
     Examples:
         >>> feature_network(channels=1).output_shape
         (None, 8704)
     """
+    mirror = None if mirror is None else bool(mirror)
     sizes = {"small": _small, "large": _large}
     describe = sizes[_checks.choice("size", size, sizes)]
     shape = (None, None, _checks.integer("channels", channels))
@@ -76,7 +80,7 @@ def feature_network(
         _checks.integer("resolution", resolution, _SMALLEST_SIDE), _SMALLEST_SIDE
     )
     features = keras.layers.Concatenate()(describe(resizing(images), mirror, seed))
-    if mirror:
+    if mirror is not False:
         features = layers.InvariantProjection(_NUISANCES, name="invariance")(features)
     if size == "large":
         similarities = layers.ExemplarSimilarity(_EXEMPLARS, name="exemplars")(features)
@@ -85,7 +89,7 @@ def feature_network(
     return keras.Model(images, features, name=f"{size}_features")
 
 
-def _small(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
+def _small(images: Tensor, mirror: bool | None, seed: int | None) -> list[Tensor]:
     def stage(
         number: int, patch: int, ridge: float, filters: int, threshold: float, cells: int
     ) -> list[Layer]:
@@ -101,10 +105,10 @@ def _small(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
     ]
 
 
-def _large(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
+def _large(images: Tensor, mirror: bool | None, seed: int | None) -> list[Tensor]:
     sides = (2, 3) if _channels_first() else (1, 2)
     images = keras.ops.pad(images, [(int(axis in sides),) * 2 for axis in range(4)], "reflect")
-    views = [images, keras.ops.flip(images, sides[1])] if mirror else [images]
+    views = [images] if mirror is False else [images, keras.ops.flip(images, sides[1])]
     summaries = []
     for number, stage in enumerate(_LARGE, 1):
         name = f"whitening_{number}"
@@ -118,19 +122,25 @@ def _large(images: Tensor, mirror: bool, seed: int | None) -> list[Tensor]:
             ]
         steps += _coding(number, stage.filters, stage.cells, seed, power=stage.power)
         views = [_through(steps, view) for view in views]
+        if number == len(_LARGE) and mirror is None:
+            difference = stage._replace(summary_size=_MIRROR_DIFFERENCES)
+            summaries.append(_large_summary("mirror", difference, views, keras.layers.Subtract))
+            stage = stage._replace(summary_size=stage.summary_size - _MIRROR_DIFFERENCES)
         summaries.append(_large_summary(number, stage, views))
     return summaries
 
 
-def _large_summary(number: int, stage: _Stage, views: list[Tensor]) -> Tensor:
+def _large_summary(
+    name: int | str, stage: _Stage, views: list[Tensor], merge: type[Layer] = keras.layers.Average
+) -> Tensor:
     rows = columns = stage.summary_cells
     steps = [layers.GaussianPool(rows, 0.4)] if rows < stage.cells else []
     if len(views) > 1:
-        # In the mean of both views, the right half would repeat the left one.
+        # With both views merged, the right half would repeat the left one.
         columns = (rows + 1) // 2
-        steps = [keras.layers.Average(), *steps]
+        steps = [merge(), *steps]
         steps.append(keras.layers.Cropping2D(((0, 0), (0, rows - columns))))
-    steps += _summary(number, stage.summary_size // (rows * columns))
+    steps += _summary(name, stage.summary_size // (rows * columns))
     steps.append(keras.layers.Rescaling(stage.summary_length * (rows * columns) ** -0.5))
     return _through(steps, views if len(views) > 1 else views[0])
 
@@ -161,9 +171,9 @@ def _decorrelation(components: int, ridge: float, name: str) -> Layer:
     )
 
 
-def _summary(number: int, components: int) -> list[Layer]:
+def _summary(name: int | str, components: int) -> list[Layer]:
     return [
-        _decorrelation(components, 1.0, f"summary_{number}"),
+        _decorrelation(components, 1.0, f"summary_{name}"),
         keras.layers.UnitNormalization(1 if _channels_first() else 3, dtype=_wide_dtype()),
         keras.layers.Flatten(),
     ]

@@ -134,8 +134,9 @@ class Supervisor:
             announce("Solving for the classifier", self.verbose)
             with self.checkpoints.scratch() as scratch:
                 place = Place(steps[-1], steps[:-1])
-                scores = solve_classifier(place, self.data, ridges, scratch, self.verbose, scale)
-            ridge = max(ridges, key=scores.__getitem__)
+                ridge, scores = solve_classifier(
+                    place, self.data, ridges, scratch, self.verbose, scale
+                )
             logs = {"ridge": ridge, "accuracy": scores[ridge]}
             if self.validation:
                 logs["val_accuracy"] = _accuracy(whole, self.validation)

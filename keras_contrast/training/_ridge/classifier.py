@@ -1,34 +1,26 @@
 """A model's classifier in closed form."""
 
-import functools
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 
-from keras_contrast import _checks
+from keras_contrast import _checks, _internals
 from keras_contrast._types import Array
+from keras_contrast.layers import InvariantProjection
 from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
-from keras_contrast.training._ridge.regression import LARGEST_DOUBLE_SIDE, Regression, Solution
+from keras_contrast.training._ridge.copies import copy_groups
+from keras_contrast.training._ridge.regression import LARGEST_DOUBLE_SIDE
+from keras_contrast.training._ridge.trial import Trial
 from keras_contrast.training._structure import Place, inference, opened, places
 
 # With many images, the solve holds a square matrix with a side of the features' number.
 _MOST_FEATURES = 25_000
-_SHARPNESSES = np.geomspace(0.25, 8, 16)
-
-
-class _Fit(NamedTuple):
-    kernel: Array
-    bias: Array
-    logits: Array
-
-
-def _cross_entropy(logits: Array, labels: Array) -> Array:
-    return np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels]
+_IMAGES_FOR_A_CHOICE = 1000
 
 
 def checked_ridges(
@@ -45,14 +37,37 @@ def checked_ridges(
     return [_checks.positive("ridges", ridge) for ridge in ridges]
 
 
-def _scored_rows(labels: Array, weights: Array, width: int) -> Array:
-    """All rows, unless scoring them would outlast the solve: then as many of each class."""
-    if min(len(labels), width) <= LARGEST_DOUBLE_SIDE:
-        return np.arange(len(labels))
-    order = np.random.default_rng(0).permutation(np.flatnonzero(weights))
-    classes = np.unique(labels[order])
-    each = math.ceil(LARGEST_DOUBLE_SIDE / len(classes))
+def _balanced_sample(labels: Array, weights: Array, size: int) -> Array:
+    """The rows of positive weight; if they exceed `size`, as many of each class."""
+    if len(rows := np.flatnonzero(weights)) <= size:
+        return rows
+    order, classes = np.random.default_rng(0).permutation(rows), np.unique(labels[rows])
+    each = math.ceil(size / len(classes))
     return np.sort(np.concatenate([order[labels[order] == label][:each] for label in classes]))
+
+
+def _labels_and_weights(stored: LabelledData) -> tuple[Array, Array]:
+    labels, weights = np.asarray(stored.feed.y), stored.feed.weights
+    weights = np.ones(len(labels)) if weights is None else weights.astype("float64")
+    if not (weights >= 0).all() or np.count_nonzero(weights) < 2:
+        raise ValueError("Sample weights must be at least 0, and positive for two or more images.")
+    return labels, weights
+
+
+def _clearly_helps(
+    change: Callable[[Array], Array], stored: LabelledData, ridges: list[float]
+) -> bool:
+    """Whether changed features predict the labels better, by two standard errors."""
+    labels, weights = _labels_and_weights(stored)
+    rows = _balanced_sample(labels, weights, _IMAGES_FOR_A_CHOICE)
+    features, labels, weights = stored.feed.x[rows], labels[rows], weights[rows]
+    groups = copy_groups(features, labels, np.arange(len(rows)), weights > 0)
+    before, after = (
+        Trial(x, labels, weights, stored.num_classes, ridges, groups).errors()
+        for x in (features, change(features))
+    )
+    gains = before - after
+    return bool(len(gains) and gains.mean() > 2 * gains.std() / len(gains) ** 0.5)
 
 
 def solve_classifier(
@@ -62,36 +77,32 @@ def solve_classifier(
     scratch: Path,
     verbose: int,
     scale: float = 1.0,
-) -> dict[float, float]:
-    """As `fit_ridge_classifier`, with the logits times `scale`."""
-    stored = data.cached(inference(place.below, data.shape), scratch / "features", verbose).feed
-    if len(stored.x.shape) != 2:
-        raise _checks.invalid("the classifier's input shape", stored.x.shape, "(images, features)")
-    labels = np.asarray(stored.y)
-    weights = np.ones(len(labels)) if stored.weights is None else stored.weights.astype("float64")
-    if not (weights >= 0).all() or np.count_nonzero(weights) < 2:
-        raise ValueError("Sample weights must be at least 0, and positive for two or more images.")
-    regression = Regression(stored.x, np.eye(data.num_classes)[labels], weights)
-    scored = _scored_rows(labels, weights, stored.x.shape[1])
-    labels, weights = labels[scored], weights[scored]
-    shares = weights / np.bincount(labels, weights)[labels].clip(1e-300)
-    balanced_mean = functools.partial(np.average, axis=0, weights=shares)
-
-    def calibrated(solution: Solution) -> _Fit:
-        centre = balanced_mean(solution.left_out)
-        scores = solution.left_out - centre
-        spread = np.sqrt(balanced_mean(np.square(scores))).clip(1e-6)
-        return _Fit(solution.kernel / spread, -centre / spread, scores / spread)
-
-    fits = dict(zip(ridges, map(calibrated, regression.solve(ridges, scored)), strict=True))
-    accuracies = {r: float(balanced_mean(f.logits.argmax(1) == labels)) for r, f in fits.items()}
-    best = fits[max(ridges, key=accuracies.__getitem__)]
-    scale *= min(_SHARPNESSES, key=lambda t: balanced_mean(_cross_entropy(t * best.logits, labels)))
-    solved = [scale * best.kernel, scale * (best.bias - regression.mean @ best.kernel)]
+    projection: InvariantProjection | None = None,
+) -> tuple[float, dict[float, float]]:
+    """As `fit_ridge_classifier`, with the logits times `scale`. The chosen ridge comes first."""
+    stored = data.cached(inference(place.below, data.shape), scratch / "features", verbose)
+    if len(stored.shape) != 1:
+        shape = (len(stored), *stored.shape)
+        raise _checks.invalid("the classifier's input shape", shape, "(images, features)")
+    restore = None if projection is None else projection.restore
+    if restore and _clearly_helps(restore, stored, ridges):
+        stored.feed.batch_size = _IMAGES_FOR_A_CHOICE
+        stored = stored.cached(restore, scratch / "restored", 0)
+    else:
+        restore = None
+    labels, weights = _labels_and_weights(stored)
+    sample = _balanced_sample(labels, weights, LARGEST_DOUBLE_SIDE)
+    groups = copy_groups(stored.feed.x, labels, sample, weights > 0)
+    trial = Trial(stored.feed.x, labels, weights, data.num_classes, ridges, groups)
+    fits = dict(zip(ridges, trial.fits(), strict=True))
+    ridge = max(ridges, key=lambda ridge: fits[ridge].accuracy)
+    kernel, bias, _ = fits[ridge]
+    # Restoring is a symmetric linear map, so the kernel can take it over.
+    solved = [scale * (restore(kernel.T).T if restore else kernel), scale * bias]
     place.layer.set_weights(
         [np.diff(part) for part in solved] if place.layer.units == 1 else solved
     )
-    return accuracies
+    return ridge, {r: math.nan if trial.alone.any() else fit.accuracy for r, fit in fits.items()}
 
 
 def _classifier(model: keras.Model) -> Place:
@@ -103,22 +114,38 @@ def _classifier(model: keras.Model) -> Place:
     return last
 
 
+def _projection(given: Any, model: keras.Model, width: int) -> InvariantProjection | None:
+    def fits(layer: Any) -> bool:
+        return isinstance(layer, InvariantProjection) and layer.built and layer.size <= width
+
+    if given is None:
+        return next(filter(fits, _internals.parts(model)), None)
+    if not fits(given):
+        expectation = f"an adapted InvariantProjection of at most {width} features"
+        raise _checks.invalid("projection", given, expectation)
+    return given
+
+
 def fit_ridge_classifier(
     model: keras.Model,
     x: Any,
     y: Any = None,
     *,
     ridges: Sequence[float] = (0.03, 0.1, 0.3, 1.0),
+    projection: InvariantProjection | None = None,
     batch_size: int = 32,
     verbose: int = 1,
 ) -> dict[float, float]:
     """Set a model's last layer by ridge regression on the labels, leaving the others alone.
 
     With few images of many classes this beats a softmax classifier. It needs no validation data:
-    each image is scored by an exact fit to all the others, and those scores choose the penalty.
-    They also set each class's logit to the same mean and spread, without which the regression
-    neglects rare and hard classes, and one temperature for the softmax. All classes count
-    equally, however many images they have.
+    each image is scored by an exact fit to all the others, less its own copies, and those scores
+    choose the penalty. They also set each class's logit to the same mean and spread, without which
+    the regression neglects rare and hard classes, and one temperature for the softmax. All classes
+    count equally, however many images they have.
+
+    If the labels are predicted clearly better without the damping of an `InvariantProjection`, as
+    when they tell "b" from "d", the classifier undoes it.
 
     Args:
         model: A `Recognizer`, or any model that ends in a `Dense` with a unit for each class, or
@@ -130,13 +157,15 @@ def fit_ridge_classifier(
         y: Their labels, or `None` with a data set.
         ridges: The L2 penalties to try, relative to the mean squared length of the centred
             features.
+        projection: The layer that damped the first features; by default the model's own. Pass it
+            if `x` holds features that were computed beforehand.
         batch_size: Images whose features are computed at once.
         verbose: Whether to show progress.
 
     Returns:
-        The leave-one-out mean per-class accuracy for each penalty. It flatters layers that
-        were trained on these labels. With over 10,000 of both images and inputs, it is
-        measured on a sample of at most about 10,000 images.
+        The leave-one-out mean per-class accuracy for each penalty, on at most about 10,000
+        images. The classifier has the best of them. All are NaN if a class has only one distinct
+        image, which leaves none to test. They hold for layers that never saw these labels.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
@@ -150,5 +179,6 @@ def fit_ridge_classifier(
     place = _classifier(opened(model, image_shape(x)))
     data = LabelledData(x, y, max(place.layer.units, 2), batch_size, None)
     ridges = checked_ridges(ridges, data, place.layer)
+    projection = _projection(projection, model, place.layer.kernel.shape[0])
     with tempfile.TemporaryDirectory() as scratch:
-        return solve_classifier(place, data, ridges, Path(scratch), verbose)
+        return solve_classifier(place, data, ridges, Path(scratch), verbose, 1.0, projection)[1]

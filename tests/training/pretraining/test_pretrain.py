@@ -176,6 +176,7 @@ def test_the_feature_network_classifies_unseen_textures_from_three_labels_each()
 def narrow(monkeypatch):
     stages = [stage._replace(filters=16, summary_size=32) for stage in features._LARGE]
     monkeypatch.setattr(features, "_LARGE", stages)
+    monkeypatch.setattr(features, "_MIRROR_DIFFERENCES", 16)
     monkeypatch.setattr(features, "_LARGE_COMPONENTS", {2: (4, 12), 3: (4, 12)})
 
 

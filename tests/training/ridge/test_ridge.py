@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import array, tensorflow_only
+from support import array, normal, tensorflow_only
 
 from keras_contrast import data, layers, models
 from keras_contrast.training import fit_ridge_classifier
@@ -65,6 +65,52 @@ def test_unbalanced_classes_are_split_between_their_means():
     ]
 
 
+def fitted(x, y, *below, **options):
+    model = keras.Sequential([*below, keras.layers.Dense(y.max() + 1)])
+    accuracies = fit_ridge_classifier(model, x, y, verbose=0, **options)
+    return lambda rows: array(model(rows)).argmax(1), max(accuracies.values())
+
+
+@pytest.mark.parametrize("counts", [(1, 20), (1, 1, 1), (20, 1, 2, 1)])
+@pytest.mark.parametrize("width", [4, 100])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_one_image_marks_a_class_but_measures_no_accuracy(counts, width, copies):
+    y, truth = (np.repeat(range(len(counts)), each) for each in (counts, 50))
+    x, unseen = (normal(len(c), width, seed=len(c)) + 15 * np.eye(width)[c] for c in (y, truth))
+    predict, accuracy = fitted(np.tile(x, (copies, 1)), np.tile(y, copies))
+    assert (predict(unseen) == truth).all()
+    assert np.isnan(accuracy)
+
+
+@pytest.mark.parametrize("jitter", [0, 0.03])
+@pytest.mark.parametrize("width", [40, 400])
+def test_copies_do_not_vouch_for_random_labels(jitter, width):
+    x, y = np.tile(normal(80, width), (3, 1)), np.arange(240) % 2
+    _, accuracy = fitted(x + jitter * normal(*x.shape, seed=1), y)
+    assert accuracy == pytest.approx(0.5, abs=0.13)
+
+
+def test_a_tight_class_is_not_taken_for_copies():
+    y = np.arange(20) % 2
+    assert fitted(normal(20, 30) * np.where(y, 1, 0.01)[:, None] + 3 * y[:, None], y)[1] == 1
+
+
+@pytest.mark.parametrize("telling", [0, 1])
+def test_the_labels_decide_whether_damping_is_undone(telling):
+    y = np.arange(400) % 2
+    x = normal(400, 60) * np.float32([1, 1] + [0.5] * 58)
+    x[:, telling] += 4 * y
+    x[:, 0] *= 10 if telling else 1
+    (projection := layers.InvariantProjection(1)).adapt(x, x * np.float32([-1] + [1] * 59))
+    damped = array(projection(x))
+    predict, accuracy = fitted(x[:40], y[:40], projection)
+    assert (predict(x) == y).mean() == pytest.approx(accuracy, abs=0.1)
+    assert (predict(x) == y).mean() > 0.8
+    assert (fitted(damped[:40], y[:40], projection=projection)[0](damped) == predict(x)).all()
+    plain = fitted(damped[:40], y[:40])[0](damped)
+    assert (plain == predict(x)).all() if telling else (plain == y).mean() < 0.65
+
+
 def test_a_class_without_images_is_never_predicted():
     model = network(classes=4)
     fit_ridge_classifier(model, X, Y, verbose=0)
@@ -98,6 +144,7 @@ def test_a_stream_gives_the_same_classifier():
         ({"ridges": []}, "ridges"),
         ({"ridges": 0.3}, "ridges"),
         ({"ridges": [0]}, "ridges"),
+        ({"projection": layers.InvariantProjection()}, "projection"),
         ({"x": X[:1], "y": Y[:1]}, r"len\(x\)=1"),
         ({"x": np.repeat(X, 2, 0), "y": np.repeat(Y, 2)}, "2 to 21 for a ridge on 24 features"),
         ({"y": Y - 1}, "the label -1"),
@@ -124,14 +171,16 @@ def test_weighted_regression_matches_scikit_learn(width, double_side, monkeypatc
     random = np.random.default_rng(0)
     x, y = 3 + random.normal(size=(12, width)), random.normal(size=(12, 2))
     weights = np.array([0.5, 1.5] * 5 + [1, 0])
+    groups = [np.array(rows) for rows in ([10], [9], [0, 5], [7, 2], [1, 3, 8])]
     regression = _regression.Regression(x.astype("float32"), y, weights)
-    _, solution = regression.solve([5.0, 0.3], np.arange(12)[::-1])
+    _, solution = regression.solve([5.0, 0.3], groups)
     penalty = 0.3 * np.average(np.square(x - regression.mean).sum(1), weights=weights)
     assert_allclose(solution.kernel.T, Ridge(penalty).fit(x, y, weights).coef_, atol=1e-5)
-    for row in range(11):
-        others = Ridge(penalty).fit(x, y, weights * (np.arange(12) != row))
-        expected = others.predict(x[[row]])[0] - np.average(y, 0, weights)
-        assert_allclose(solution.left_out[11 - row], expected, atol=1e-5)
+    expected = [
+        Ridge(penalty).fit(x, y, weights * ~np.isin(range(12), rows)).predict(x[rows])
+        for rows in groups
+    ]
+    assert_allclose(solution.left_out, np.vstack(expected) - np.average(y, 0, weights), atol=1e-5)
 
 
 def test_a_large_problem_is_scored_on_a_sample_that_holds_its_rare_class(monkeypatch):
@@ -141,7 +190,7 @@ def test_a_large_problem_is_scored_on_a_sample_that_holds_its_rare_class(monkeyp
     fit_ridge_classifier(whole, x, y, ridges=[0.3], verbose=0)
     for module in (_ridge, _regression):
         monkeypatch.setattr(module, "LARGEST_DOUBLE_SIDE", 30)
-    assert np.bincount(y[_ridge._scored_rows(y, np.ones(len(y)), 40)]).tolist() == [10, 10, 4]
+    assert np.bincount(y[_ridge._balanced_sample(y, np.ones(len(y)), 30)]).tolist() == [10, 10, 4]
     assert fit_ridge_classifier(sampled, x, y, ridges=[0.3], verbose=0) == {0.3: pytest.approx(1)}
     # Every image still shapes the kernel; only each class's scale comes from the sample.
     kernels = [model.get_weights()[0] for model in (whole, sampled)]
@@ -153,7 +202,7 @@ def test_a_tiny_ridge_on_repeated_features_stays_accurate(double_side, monkeypat
     monkeypatch.setattr(_regression, "LARGEST_DOUBLE_SIDE", double_side)
     x = np.tile(np.random.default_rng(0).normal(size=(500, 2)).astype("float32"), 40)
     regression = _regression.Regression(x, x[:, :1], np.ones(len(x)))
-    (solution,) = regression.solve([1e-12], np.arange(len(x)))
+    (solution,) = regression.solve([1e-12], list(np.arange(len(x))[:, None]))
     assert_allclose(solution.left_out, x[:, :1] - x[:, 0].mean(), atol=1e-3)
 
 
