@@ -3,14 +3,12 @@
 `tests/test_internals.py` fails when one of them changes, and when another module uses one.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras.layers import Layer
 
 from keras_contrast._types import Config, Tensor
-
-_DATASET_TENSORS = ("_tensors", "_batch_size", "_count", "_filenames", "_start", "_stop")
 
 
 def parts(layer: Layer) -> list[Layer]:
@@ -99,23 +97,3 @@ def tf_tape_watches(x: Tensor) -> bool:
     from tensorflow.python.eager import record
 
     return bool(record.should_record_backprop([x]))
-
-
-class DatasetStep(NamedTuple):
-    """The last step of a `tf.data.Dataset`.
-
-    Attributes:
-        function: What it maps or filters with, if anything.
-        tensors: Its data, sizes and file names.
-        inputs: The data sets that it reads.
-    """
-
-    function: Any
-    tensors: Config
-    inputs: list[Any]
-
-
-def dataset_step(dataset: Any) -> DatasetStep:
-    wrapper = getattr(dataset, "_map_func", None) or getattr(dataset, "_predicate", None)
-    tensors = {k.lstrip("_"): part for k, part in vars(dataset).items() if k in _DATASET_TENSORS}
-    return DatasetStep(getattr(wrapper, "_func", None), tensors, list(dataset._inputs()))

@@ -169,25 +169,3 @@ print(_internals.tf_keeps_freed_memory(), counts[2] - counts[1] < 32)
         monkeypatch.delenv(name, raising=False)
     printed = run_python("-c", program, TF_ENABLE_ONEDNN_OPTS=str(onednn)).stdout
     assert printed.split() == [str(bool(onednn))] * 2
-
-
-@tensorflow_only
-def test_the_steps_of_a_data_set():
-    import tensorflow as tf
-
-    def positive(x):
-        return x > 0
-
-    source = tf.data.Dataset.range(2, 9)
-    for dataset in (source.map(positive), source.filter(positive)):
-        assert _internals.dataset_step(dataset) == (positive, {}, [source])
-    for dataset, expected in [
-        (source, {"start": 2, "stop": 9}),
-        (source.batch(3), {"batch_size": 3}),
-        (source.take(4), {"count": 4}),
-        (tf.data.Dataset.from_tensor_slices([5]), {"tensors": 5}),
-        (tf.data.TextLineDataset("a.txt"), {"filenames": None}),
-    ]:
-        tensors = _internals.dataset_step(dataset).tensors
-        assert tensors.keys() == expected.keys()
-        assert all(value is None or np.ravel(tensors[k]) == value for k, value in expected.items())

@@ -1,5 +1,6 @@
 """Reading arrays and streams of batches alike."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +13,8 @@ from keras import ops
 from keras_contrast._types import Array
 
 Batch = tuple[Array, Array | None, Array | None]
+# A stream without a length may never end, so this much of it is read at most.
+MOST_SAMPLES, MOST_VALUES = 200_000, 2**31
 
 
 def is_array(data: Any) -> bool:
@@ -55,6 +58,20 @@ def iterable(data: Any) -> Any:
 
 def is_stream(data: Any) -> bool:
     return isinstance(data, Iterable)
+
+
+def is_one_shot(stream: Any) -> bool:
+    """Whether a stream cannot be read to its end and then again."""
+    endless = hasattr(stream, "cardinality") and stream.cardinality() == -1
+    return bool(endless or isinstance(stream, Iterator))
+
+
+def stream_length(stream: Any) -> int | None:
+    """The number of batches, if the stream states it."""
+    with contextlib.suppress(TypeError, NotImplementedError):
+        length = stream.num_batches if isinstance(stream, keras.utils.PyDataset) else len(stream)
+        return int(length)
+    return None
 
 
 def iterate(data: Any, batch_size: int = 4096, steps: int | None = None) -> Iterator[Batch]:

@@ -12,20 +12,28 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 
 from keras_contrast._fingerprint import refuse_changed
 from keras_contrast._types import Array, Config
+from keras_contrast._writing import replacing
 
-_FORMAT = 2
+_FORMAT = 3
 _SCRATCH_PREFIX = ".stored-features-"
+
+Value = TypeVar("Value")
 
 
 def _flush(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def _as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value))
 
 
 def _read(path: Path) -> Config:
@@ -39,25 +47,35 @@ def _read(path: Path) -> Config:
 class Checkpoints:
     """Without a directory it only keeps the history.
 
-    `settings(format)` describes the run as a record of that format does.
+    `settings()` describes the run. `migrate(record, description)` is from `_migration.py`.
     """
 
     def __init__(
-        self, directory: str | os.PathLike[str] | None, settings: Callable[[int], Config]
+        self,
+        directory: str | os.PathLike[str] | None,
+        settings: Callable[[], Config] = dict,
+        migrate: Any = None,
     ) -> None:
         self.directory = None if directory is None else Path(directory)
         self.record: Config = {"format": _FORMAT, "phases": {}}
         if self.directory is None:
             return
-        if (path := self.directory / "progress.json").exists():
-            self.record = _read(path)
-        current = json.loads(json.dumps(settings(self.record["format"])))
-        self.record.setdefault("settings", current)
-        saved = self.record["settings"]
-        if self.record["format"] == 1:
-            current = {key: current.get(key) for key in saved}
-        refuse_changed(saved, current, "checkpoint_dir", self.directory)
-        self.directory.mkdir(parents=True, exist_ok=True)
+        self.record["settings"] = current = _as_json(settings())
+        if not (path := self.directory / "progress.json").exists():
+            self.directory.mkdir(parents=True, exist_ok=True)
+            return
+        self.record = _read(path)
+        if self.record["format"] == _FORMAT:
+            refuse_changed(self.record["settings"], current, "checkpoint_dir", self.directory)
+        else:
+            old, new = _as_json(migrate(self.record, current))
+            refuse_changed(old, new, "checkpoint_dir", self.directory)
+            self.record |= {"format": _FORMAT, "settings": current}
+            self._write(self.directory)
+
+    def _write(self, directory: Path) -> None:
+        with replacing(directory / "progress.json") as draft:
+            draft.write_text(json.dumps(self.record, indent=1), encoding="utf-8")
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -67,9 +85,10 @@ class Checkpoints:
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=self.directory) as folder:
             yield Path(folder)
 
-    def settle(self, name: str, value: float) -> float:
-        """`value`, unless the run being resumed had measured its own."""
-        return float(self.record.setdefault("measured", {}).setdefault(name, value))
+    def settle(self, name: str, value: Value) -> Value:
+        """`value`, which must fit into JSON, unless the run being resumed had its own."""
+        settled: Value = self.record.setdefault("measured", {}).setdefault(name, value)
+        return settled
 
     def histories(self) -> dict[str, dict[str, list[float]]]:
         """The logs of each phase that has any."""
@@ -112,9 +131,6 @@ class Checkpoints:
             entry["state"] = f"{phase}-{entry['epochs']}.npz"
             np.savez(self.directory / entry["state"], **state)
             _flush(self.directory / entry["state"])
-        draft = self.directory / "progress.draft"
-        draft.write_text(json.dumps(self.record, indent=1), encoding="utf-8")
-        _flush(draft)
-        draft.replace(self.directory / "progress.json")
+        self._write(self.directory)
         for name in previous:
             (self.directory / name).unlink()

@@ -1,6 +1,5 @@
 """Labelled data in memory, on disk or in a stream, read in bounded memory."""
 
-import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_contrast import _batches, _checks
-from keras_contrast._fingerprint import describe
+from keras_contrast._fingerprint import describe, describe_stream
 from keras_contrast._labels import UNLABELLED, check_labels
 from keras_contrast._types import Array, Shape
 
@@ -73,14 +72,8 @@ def common_shape(shapes: set[Shape]) -> Shape:
     return tuple(s[0] if len(set(s)) == 1 else None for s in zip(*shapes, strict=True))
 
 
-def is_one_shot(stream: Any) -> bool:
-    """Whether a stream cannot be read to its end and then again."""
-    endless = hasattr(stream, "cardinality") and stream.cardinality() == -1
-    return bool(endless or isinstance(stream, Iterator))
-
-
 def _checked_stream(x: Any, y: Any = None) -> Any:
-    if is_one_shot(x) or isinstance(x, list | str | Path) or y is not None:
+    if _batches.is_one_shot(x) or isinstance(x, list | str | Path) or y is not None:
         raise ValueError(
             "`x` must be an array with `y`, or a finite data set of (images, labels) "
             f"batches that can be read again. Received: a {type(x).__name__}"
@@ -105,22 +98,6 @@ class ImageList:
 
     def __iter__(self) -> Iterator[tuple[Array, Array]]:
         return in_batches(zip(self.images, self.labels, strict=True), self.batch_size)
-
-
-def contents(source: Any) -> Any:
-    """What identifies an array, a list or a stream that can be read again, in any order."""
-    if _batches.is_array(source) or isinstance(source, list):
-        return describe(source)
-
-    def checksum() -> int:
-        return sum(
-            int.from_bytes(hashlib.sha256(b"".join(part.tobytes() for part in sample)).digest())
-            for batch in _batches.iterate(source)
-            for sample in zip(*(part for part in batch if part is not None), strict=True)
-        )
-
-    # A stream that augments never gives the same images twice, so only its recipe can be known.
-    return f"{first:x}" if (first := checksum()) == checksum() else describe(source)
 
 
 def _class_ids(y: Array | None, num_classes: int) -> Array:
@@ -172,7 +149,9 @@ class LabelledData:
 
     def contents(self) -> Any:
         feed = self.feed
-        return contents([feed.x, feed.y, feed.weights] if isinstance(feed, ArrayFeed) else feed)
+        if isinstance(feed, ArrayFeed):
+            return describe([feed.x, feed.y, feed.weights])
+        return describe_stream(feed)
 
     def cached(
         self, function: Callable[[Array], Array], path: Path, verbose: int

@@ -12,19 +12,16 @@ import keras
 import keras_tuner
 
 from keras_contrast import _checks, _internals
-from keras_contrast._fingerprint import (
-    constructor_arguments,
-    describe,
-    digest,
-    refuse_changed,
-    steering,
-)
+from keras_contrast._fingerprint import describe, digest, refuse_changed, steering
+from keras_contrast._fingerprint.description import constructor_arguments
+from keras_contrast._fingerprint.second_format import upgraded
 from keras_contrast._types import Config
+from keras_contrast._writing import replacing
 from keras_contrast.tuning import _first_format
 from keras_contrast.tuning._hypermodels import RangeHyperModel
 
 TRIALS = "trials"
-_FORMAT = 2
+_FORMAT = 3
 _ABOUT_SPEED = ("run_eagerly", "steps_per_execution", "jit_compile")
 
 
@@ -36,16 +33,27 @@ def read(path: Path) -> Any:
 
 
 def write(path: Path, record: Any) -> None:
-    draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(record, indent=1), encoding="utf-8")
 
 
 def _candidate(model: keras.Model) -> Config:
     compiled = _internals.compile_arguments(model)
-    return describe(
-        {"model": model, "compile": {k: v for k, v in compiled.items() if k not in _ABOUT_SPEED}}
-    )
+    arguments = {key: value for key, value in compiled.items() if key not in _ABOUT_SPEED}
+    return {"format": _FORMAT, **describe({"model": model, "compile": arguments})}
+
+
+def _refuse_changed(saved: Config, current: Config, directory: str | os.PathLike[str]) -> None:
+    if saved.get("format") != _FORMAT:
+        saved = {**upgraded(saved, current), "format": _FORMAT}
+        if "ranges" in saved:
+            saved["ranges"] = _without_space(saved["ranges"])
+    refuse_changed(saved, current, "directory", directory)
+
+
+def _without_space(ranges: list[str]) -> list[str]:
+    """Our hypermodels have stored their own description among the ranges."""
+    return [text for text in ranges if not text.startswith("Fixed(name: space")]
 
 
 def record_candidate(trial_directory: Path, model: keras.Model) -> None:
@@ -83,12 +91,11 @@ def checked_settings(
         raise _checks.invalid("hypermodel.build(hp)", model, "a Keras model")
     call = {**arguments, "verbose": None, "callbacks": steering(arguments.get("callbacks")) or None}
     settings = {
-        "format": _FORMAT,
         **describe(call),
         **_candidate(model),
         "weights": _starting_weights(model, hypermodel.build(space.copy())),
         "objective": str(objective),
-        "ranges": [repr(hp) for hp in space.space],
+        "ranges": _without_space([repr(hp) for hp in space.space]),
         "hypermodel": describe(_hypermodel_settings(hypermodel)),
     }
     if overwrite or not Path(directory, TRIALS).exists():
@@ -100,11 +107,11 @@ def checked_settings(
             "`directory` holds trials, but no search.json that this version reads. Choose another "
             f"one, or overwrite it. Received: directory={os.fspath(directory)!r}"
         )
-    is_first = "format" not in saved
-    current = (
-        _first_format.settings(hypermodel, model, objective, arguments) if is_first else settings
-    )
-    refuse_changed(saved, current, "directory", directory)
+    if "format" in saved:
+        _refuse_changed(saved, settings, directory)
+    else:
+        first = _first_format.settings(hypermodel, model, objective, arguments)
+        refuse_changed(saved, first, "directory", directory)
     return settings
 
 
@@ -114,4 +121,6 @@ def refuse_changed_candidates(tuner: keras_tuner.Tuner) -> None:
         path = Path(tuner.get_trial_dir(trial.trial_id), "model.json")
         if trial.status == "COMPLETED" and path.exists():
             current = _candidate(tuner.hypermodel.build(trial.hyperparameters.copy()))
-            refuse_changed(read(path), current, "directory", tuner.directory)
+            _refuse_changed(saved := read(path), current, tuner.directory)
+            if saved.get("format") != _FORMAT:
+                write(path, current)

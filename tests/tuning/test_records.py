@@ -93,7 +93,7 @@ def test_a_mended_call_replaces_one_that_finished_no_trial(tmp_path):
     assert tried(run(tmp_path)) == [1, 2, 4]
 
 
-@pytest.mark.parametrize("record", [None, "{", "[]", '{"format": 3}'])
+@pytest.mark.parametrize("record", [None, "{", "[]", '{"format": 4}'])
 def test_trials_without_a_readable_record_are_kept(record, tmp_path):
     (tmp_path / "trials").mkdir()
     if record:

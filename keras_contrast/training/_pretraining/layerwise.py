@@ -1,6 +1,7 @@
 """Pre-training a model's layers one after another, from the bottom up."""
 
 import dataclasses
+import functools
 import math
 import os
 import warnings
@@ -17,6 +18,7 @@ from keras_contrast._labels import UNLABELLED
 from keras_contrast._types import Array, Config
 from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import ContrastiveNoise
+from keras_contrast.training import _migration
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import ArrayFeed
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
@@ -78,7 +80,8 @@ class Pretrainer:
         learner = SparseLearner(
             encoder, settings, convolutional, self.checkpoints, self.seed, self.verbose
         )
-        if method not in ("psd", "dpsd") or isinstance(encoder, layers.LinearEncoder):
+        from_atoms = method not in ("psd", "dpsd") or isinstance(encoder, layers.LinearEncoder)
+        if self.checkpoints.settle(f"{phase}_from_atoms", from_atoms):
             self._find_atoms(place, inputs, method, learner, rounds)
             return
         for name, count in rounds.items():
@@ -322,11 +325,12 @@ def pretrain(
     if is_files(x):
         _warn_of_rescaling(graph)
 
-    def description(_: int) -> Config:
+    def description() -> Config:
         run = {**given, "method": method, "seed": seed, "model": model}
-        return {**describe(run, weights="none"), "x": pool.contents()}
+        return {**describe(run, adapted=False), "x": pool.contents()}
 
-    checkpoints = Checkpoints(checkpoint_dir, description)
+    migrate = functools.partial(_migration.of_pretrain, pool=pool, x=x, learners=learners)
+    checkpoints = Checkpoints(checkpoint_dir, description, migrate)
     # The whole model is saved at the start, and after each layer.
     if not (saves := checkpoints.restore("layers", whole)):
         checkpoints.save("layers", whole, {})

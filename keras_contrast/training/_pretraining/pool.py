@@ -1,6 +1,5 @@
 """The images that pre-training draws from, whatever they come as."""
 
-import contextlib
 import functools
 import itertools
 import math
@@ -13,18 +12,16 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._colour import with_channels
-from keras_contrast._fingerprint import describe
+from keras_contrast._fingerprint import describe, describe_stream
 from keras_contrast._labels import UNLABELLED, flat_labels
 from keras_contrast._types import Array, Shape
 from keras_contrast.data import LazyImages
-from keras_contrast.training._feeds import common_shape, contents, is_one_shot
+from keras_contrast.training._feeds import common_shape
 
 _MEASURED_IMAGES, _FEWEST_IMAGES = 4000, 100
 # These bound the pixel values that are held, that a measurement reads, and that a batch has.
 _HELD_VALUES, _MEASURED_VALUES, _BATCH_VALUES = 2**26, 2**29, 2**15
 _HELD_IMAGES = 50_000
-# A stream without a length may never end.
-_LONGEST_STREAM, _ONE_SHOT_VALUES = 200_000, 2**31
 _SURVEYED_FILES = 16
 # Integer pixels are at least 255 times as large as floats in [0, 1].
 _LARGEST_SCALE_RATIO = 40
@@ -64,11 +61,11 @@ def _stream_pairs(stream: Any, with_labels: bool) -> Iterator[tuple[Array, int]]
 
 
 def _most_to_read(stream: Any, image: Array) -> int | None:
-    with contextlib.suppress(TypeError, NotImplementedError):
-        if stream.num_batches if isinstance(stream, keras.utils.PyDataset) else len(stream):
-            return None
-    limit = _ONE_SHOT_VALUES // image.size if is_one_shot(stream) else _LONGEST_STREAM
-    return min(max(limit, 1), _LONGEST_STREAM)
+    if _batches.stream_length(stream) is not None:
+        return None
+    if _batches.is_one_shot(stream):
+        return min(_batches.MOST_SAMPLES, max(1, _batches.MOST_VALUES // image.size))
+    return _batches.MOST_SAMPLES
 
 
 def is_files(x: Any) -> bool:
@@ -102,19 +99,19 @@ class ImagePool:
     Attributes:
         shape: That of an image, with `None` where they are known to differ.
         peak: The largest magnitude in a few of the images.
-        contents: Gives what identifies the images when a run is resumed.
+        stream: Where the images come from, if that is a stream that can be read again.
     """
 
     def __init__(self, read: Reader, labels: Array, seed: int | None) -> None:
-        self._read, self._seed = read, seed
+        self.read, self._seed = read, seed
         self.labels = self._held_labels = labels
         if not len(labels):
             raise ValueError("`x` must hold at least one image. Received: none")
-        self._order = np.random.default_rng(seed).permutation(len(labels))
-        first = list(read(np.sort(self._order[:8])))
+        self.order = np.random.default_rng(seed).permutation(len(labels))
+        first = list(read(np.sort(self.order[:8])))
         self.peak = max(float(np.abs(image).max(initial=0)) for image in first)
         self.shape = common_shape({image.shape for image in first})
-        self.contents: Callable[[], Any] = self._sampled_contents
+        self.stream: Any = None
         values = max(1, sum(image.size for image in first) // len(first))
         self._most = min(_MEASURED_IMAGES, max(_FEWEST_IMAGES, _MEASURED_VALUES // values))
         self.batch_size = min(64, math.ceil(_BATCH_VALUES / values))
@@ -145,21 +142,22 @@ class ImagePool:
 
     def _pass(self, rows: Array) -> Pass:
         rows = np.sort(rows)
-        return Pass(len(rows), zip(self._read(rows), self._held_labels[rows], strict=True))
+        return Pass(len(rows), zip(self.read(rows), self._held_labels[rows], strict=True))
 
     def sample(self, most: int = _MEASURED_IMAGES) -> Pass:
         """Enough images to measure means and covariances: the same random ones every time."""
-        return self._pass(self._order[: min(most, self._most)])
+        return self._pass(self.order[: min(most, self._most)])
 
     def spread(self, count: int, labelled: bool = False) -> Pass:
         """`count` images drawn from all, or all if there are no more."""
-        wanted = (self._held_labels[self._order] != UNLABELLED) | (not labelled)
-        return self._pass(self._order[wanted][:count])
+        wanted = (self._held_labels[self.order] != UNLABELLED) | (not labelled)
+        return self._pass(self.order[wanted][:count])
 
-    def _sampled_contents(self) -> Any:
-        labelled = self._order[self._held_labels[self._order] != UNLABELLED]
-        rows = np.union1d(self._order[: self._most], labelled[: self._most])
-        return describe([self._held_labels, [describe(image) for image in self._read(rows)]])
+    def contents(self) -> Any:
+        """What identifies the images when a run is resumed."""
+        if self.stream is not None:
+            return describe_stream(self.stream)
+        return describe([self.labels, list(map(describe, self.read(np.arange(len(self.labels)))))])
 
 
 class _StreamPool(ImagePool):
@@ -167,7 +165,8 @@ class _StreamPool(ImagePool):
 
     def __init__(self, stream: Any, with_labels: bool, seed: int | None) -> None:
         self._pairs = functools.partial(_stream_pairs, stream, with_labels)
-        pairs, random = self._pairs(), np.random.default_rng(seed)
+        # A generator is known by its sample, which must not change with every call.
+        pairs, random = self._pairs(), np.random.default_rng(seed or 0)
         if (first := next(pairs, None)) is None:
             raise ValueError("`x` must hold at least one image. Received: none")
         room = min(_HELD_IMAGES, max(2, _HELD_VALUES // first[0].size))
@@ -184,9 +183,7 @@ class _StreamPool(ImagePool):
         super().__init__(lambda rows: (held[row][0] for row in rows), held_labels, seed)
         self.shape = common_shape(shapes)
         if not isinstance(stream, Iterator):
-            self.labels = np.array(labels)
-            # A stream that shuffles gives another sample each time.
-            self.contents = functools.partial(describe if next(pairs, None) else contents, stream)
+            self.labels, self.stream = np.array(labels), stream
 
     def spread(self, count: int, labelled: bool = False) -> Pass:
         if len(self.labels) == len(self._held_labels):
@@ -213,7 +210,6 @@ class JoinedPool(ImagePool):
         self.labels = np.concatenate([pool.labels, unlabelled.labels])
         self.shape = common_shape({pool.shape, unlabelled.shape})
         self.batch_size = min(pool.batch_size, unlabelled.batch_size)
-        self.contents = lambda: [pool.contents(), unlabelled.contents()]
 
     def spread(self, count: int, labelled: bool = False) -> Pass:
         pool, unlabelled = self._pools

@@ -2,12 +2,11 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
 from keras_contrast import _batches, _checks
-from keras_contrast._types import Array
+from keras_contrast._types import Array, Config
 from keras_contrast.layers import TanhEncoder
 from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import DPSD
@@ -73,16 +72,6 @@ class Pretraining:
         _checks.choice("classifier_input", self.classifier_input, ("signed", "magnitude"))
 
 
-def _filled(settings: Pretraining, **defaults: Any) -> Pretraining:
-    absent = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return dataclasses.replace(settings, **absent)
-
-
-def in_first_format(settings: Pretraining) -> Pretraining:
-    """`settings` with the defaults that checkpoints of format 1 were made under."""
-    return _filled(settings, l1=1.0, discriminative_weight=1.0)
-
-
 def _shift_bias(encoder: TanhEncoder, offset: Array) -> None:
     """Make `encoder` respond to `x` as it did to `x + offset`, for an offset by channel."""
     shifts = offset @ _batches.to_numpy(encoder.kernel)
@@ -111,40 +100,45 @@ class SparseLearner:
             size, count = (side, side), math.ceil(count / _PATCHES_PER_REGION)
         return inputs.patches(size, count, axis, labelled)
 
-    def _settings_and_mean(self, phase: str, x: Array) -> tuple[Pretraining, Array]:
-        """The settings with no default left open, and what to subtract from each channel of `x`."""
-        if self.checkpoints.record["format"] == 1:
-            return in_first_format(self.settings), np.zeros(x.shape[-1], "float32")
-        defaults = {"discriminative_weight": _LABEL_WEIGHT_PER_VALUE * x[0].size}
-        if self.settings.l1 is None:
+    def _weights(self, x: Array) -> Config:
+        """The arguments of `DPSD` that weigh its terms, for input of unit variance."""
+        l1, sparsity, weight = (
+            self.settings.l1,
+            self.settings.sparsity,
+            self.settings.discriminative_weight,
+        )
+        if l1 is None and sparsity is None:
             sparsity = _CONVOLUTIONAL_SPARSITY if self.convolutional else _PATCH_SPARSITY
-            defaults |= {"l1": 1.0, "sparsity": sparsity}
-        # Left in, a constant takes up many atoms, and sets a scale at which the rest never fire.
-        mean = x.reshape(-1, x.shape[-1]).mean(0, dtype="float64")
-        if isinstance(self.encoder, TanhEncoder):
-            mean = [self.checkpoints.settle(f"{phase}_mean_{i}", m) for i, m in enumerate(mean)]
-        return _filled(self.settings, **defaults), np.asarray(mean, "float32")
-
-    def _classifier_multiplier(self, weight: float, x: Array) -> float:
-        """A classifier that grew at the full rate would stall the search for the codes."""
-        if self.checkpoints.record["format"] == 1 or not weight:
-            return 1.0
+        weight = _LABEL_WEIGHT_PER_VALUE * x[0].size if weight is None else weight
         window = self.encoder.kernel_size if self.convolutional else None
         positions = np.prod(np.subtract(x.shape[1:3], window) + 1) if window else 1
-        return min(1.0, math.sqrt(_LABEL_STIFFNESS * positions / weight))
+        # A classifier that grew at the full rate would stall the search for the codes.
+        stiffness = weight * self._gain**2 / (_LABEL_STIFFNESS * positions)
+        return {
+            "l1": 1.0 if l1 is None else float(l1),
+            "sparsity": sparsity and float(sparsity),
+            "discriminative_weight": float(weight),
+            "classifier_multiplier": 1 / math.sqrt(max(1.0, stiffness)),
+        }
+
+    @property
+    def _gain(self) -> float:
+        """Codes of about unit size suit the encoder's initial threshold and the learning rate."""
+        return _CONVOLUTIONAL_GAIN if self.convolutional else 1.0
 
     def learn(self, phase: str, x: Array, y: Array | None, classes: int | None) -> None:
         """Train on what `draw` gave, going on from any earlier phase."""
-        encoder, (settings, mean) = self.encoder, self._settings_and_mean(phase, x)
-        assert settings.l1 is not None
-        assert settings.discriminative_weight is not None
+        encoder, settings, gain = self.encoder, self.settings, self._gain
+        # A restart may draw other patches, so what these ones decide is kept.
+        settle = self.checkpoints.settle
+        weights = settle(f"{phase}_weights", self._weights(x))
+        # Left in, a constant takes up many atoms, and sets a scale at which the rest never fire.
+        means = x.reshape(-1, x.shape[-1]).mean(0, dtype="float64")
+        mean = np.full(len(means), settle(f"{phase}_mean", means.tolist()), "float32")
         x, batch_size = x - mean, settings.batch_size
         if self.convolutional:
             batch_size = math.ceil(batch_size / _PATCHES_PER_REGION)
-        # A stream that shuffles gives other patches after a restart.
-        scale = self.checkpoints.settle(f"{phase}_scale", float(np.sqrt(np.mean(x * x))) or 1.0)
-        # Codes of about unit size suit the encoder's initial threshold and the learning rate.
-        gain = _CONVOLUTIONAL_GAIN if self.convolutional else 1.0
+        scale = settle(f"{phase}_scale", float(np.sqrt(np.mean(x * x))) or 1.0)
         x = x * np.float32(gain / scale)
 
         # The stage's own padding, strides and layout have no place in DPSD, so a twin is trained.
@@ -153,14 +147,13 @@ class SparseLearner:
             "dtype": encoder.variable_dtype,
         }
         twin = type(encoder).from_config({**encoder.get_config(), **_PLAIN, **own})
-        weight = settings.discriminative_weight * gain**2
         model = DPSD(
             twin,
             classes,
-            l1=settings.l1 * gain,
-            sparsity=settings.sparsity,
-            discriminative_weight=weight,
-            classifier_multiplier=self._classifier_multiplier(weight, x),
+            l1=weights["l1"] * gain,
+            sparsity=weights.get("sparsity"),
+            discriminative_weight=weights["discriminative_weight"] * gain**2,
+            classifier_multiplier=weights["classifier_multiplier"],
             classifier_input=settings.classifier_input,
             max_iterations=settings.max_iterations,
             dictionary=self.atoms,

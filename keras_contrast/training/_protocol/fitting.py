@@ -1,11 +1,8 @@
-import dataclasses
-import hashlib
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from keras_contrast import _checks
 from keras_contrast._fingerprint import describe, steering
@@ -13,11 +10,12 @@ from keras_contrast._types import Config
 from keras_contrast.layers import LinearEncoder
 from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import Recognizer, Stage
+from keras_contrast.training import _migration
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import ArrayFeed, LabelledData
 from keras_contrast.training._pretraining.layerwise import Pretrainer
 from keras_contrast.training._pretraining.pool import ImagePool, JoinedPool
-from keras_contrast.training._pretraining.sparse import Pretraining, in_first_format
+from keras_contrast.training._pretraining.sparse import Pretraining
 from keras_contrast.training._protocol.notation import StageProtocol, parse_protocol
 from keras_contrast.training._protocol.supervised import Supervision, Supervisor
 from keras_contrast.training._ridge.classifier import checked_ridges
@@ -81,33 +79,10 @@ def _for_each_stage(pretraining: Any, stages: int) -> list[Pretraining]:
     return list(pretraining)
 
 
-def _pools(data: LabelledData, unlabelled: Any) -> tuple[ImagePool, ImagePool]:
-    """The images for the `D` stages, and those for the `U` stages."""
+def _pool(data: LabelledData) -> ImagePool:
     feed = data.feed
     x, y = (feed.x, feed.y) if isinstance(feed, ArrayFeed) else (feed, None)
-    pool = ImagePool.of(x, y, data.seed, with_labels=True)
-    if unlabelled is None:
-        return pool, pool
-    return pool, JoinedPool(pool, ImagePool.of(unlabelled, None, data.seed, data.shape))
-
-
-def _first_format(settings: Config, model: Recognizer, data: LabelledData) -> Config:
-    """How a record of format 1 describes the run."""
-    digest = hashlib.sha256(repr((data.shape, data.class_counts.tolist())).encode())
-    if isinstance(data.feed, ArrayFeed):
-        for part in (data.feed.x[:: max(1, len(data) // 256)], data.feed.y):
-            digest.update(np.ascontiguousarray(part).data)
-    layout = [[type(p).__name__ for p in getattr(s, "steps", list)()] for s in model.stages]
-    return {
-        **settings,
-        "pretraining": [
-            {key: value for key, value in dataclasses.asdict(each).items() if value is not None}
-            for each in map(in_first_format, settings["pretraining"])
-        ],
-        "data": digest.hexdigest(),
-        "lambda_l1": [getattr(stage, "lambda_l1", 0) for stage in model.stages],
-        "model": [model.count_params(), model.dropout.rate, *layout],
-    }
+    return ImagePool.of(x, y, data.seed, with_labels=True)
 
 
 def fit_protocol(
@@ -209,28 +184,33 @@ def fit_protocol(
         model.build((None, *data.shape))
     ridges = None if ridges is None else checked_ridges(ridges, data, model.classifier)
     _set_penalties(model, plans, lambda_l1)
-    pools = _pools(data, unlabelled) if any(plan.pretrained for plan in plans) else None
+    pool = _pool(data) if any(plan.pretrained for plan in plans) else None
+    further = None if unlabelled is None else ImagePool.of(unlabelled, None, seed, data.shape)
+    everything = JoinedPool(pool, further) if pool and further else pool
     settings = {"protocol": plans, **supervision._asdict(), "ridges": ridges, "seed": seed}
     settings["pretraining"] = pretraining
 
-    def description(version: int) -> Config:
-        if version == 1:
-            return _first_format(settings, model, data)
+    def description() -> Config:
         return {
             **describe({**settings, "model": model, "callbacks": steering(callbacks)}),
             "data": data.contents(),
-            "unlabelled": pools[1].contents() if pools and unlabelled is not None else None,
+            "unlabelled": further and further.contents(),
             "validation_data": validation and validation.contents(),
         }
 
-    checkpoints, steps = Checkpoints(checkpoint_dir, description), model.steps()
+    def migrate(record: Config, current: Config) -> tuple[Config, Config]:
+        images = (further, unlabelled) if further else None
+        return _migration.of_protocol(record, current, settings, model, data, images)
+
+    checkpoints, steps = Checkpoints(checkpoint_dir, description, migrate), model.steps()
     # Random filters that stay frozen must be the same ones after a restart.
     if not checkpoints.restore("start", whole := sequential(steps, data.shape)):
         checkpoints.save("start", whole, {})
 
     for index, (stage, plan) in enumerate(zip(model.stages, plans, strict=True)):
-        if pools and plan.pretrained:
-            Pretrainer(pools[not plan.discriminative], checkpoints, seed, verbose).train(
+        images = pool if plan.discriminative else everything
+        if images and plan.pretrained and not checkpoints.restore(f"stage_{index + 1}", whole):
+            Pretrainer(images, checkpoints, seed, verbose).train(
                 f"pretraining_{index + 1}",
                 Place(stage.encoder, steps[: steps.index(stage)]),
                 "dpsd" if plan.discriminative else "psd",
@@ -238,6 +218,7 @@ def fit_protocol(
                 classes=model.num_classes if plan.discriminative else None,
                 convolutional=plan.convolutional,
             )
+            checkpoints.save(f"stage_{index + 1}", whole, {})
     model.compile("adam")
     # Keras warns on loading a model that was saved before its optimiser was built.
     model.optimizer.build(model.trainable_variables)
@@ -248,9 +229,8 @@ def fit_protocol(
             # Fine-tuning spoils the leave-one-out scores, so the penalty is chosen before it.
             ridges = [supervisor.solve("first_classifier", ridges, _SOFTENING)]
             idle.append(model.classifier)
-        # Decay would erase what pre-training found. Runs begun in format 1 end as they began.
-        spares = checkpoints.record["format"] > 1
-        learned = [s for s, p in zip(model.stages, plans, strict=True) if p.pretrained and spares]
+        # Decay would erase what pre-training found.
+        learned = [s for s, p in zip(model.stages, plans, strict=True) if p.pretrained]
         supervisor.descend(idle, learned, supervision, callbacks)
     if ridges:
         supervisor.solve("classifier", ridges)

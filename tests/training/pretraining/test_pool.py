@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from keras_contrast import layers
+from keras_contrast import _batches, layers
 from keras_contrast.training._pretraining import pool as pools
 from keras_contrast.training._pretraining.inputs import LayerInputs
 from keras_contrast.training._pretraining.pool import ImagePool, JoinedPool
@@ -74,5 +74,5 @@ def test_only_a_stream_without_a_length_is_cut_short(monkeypatch):
         def __len__(self):
             return 50
 
-    monkeypatch.setattr(pools, "_LONGEST_STREAM", 300)
+    monkeypatch.setattr(_batches, "MOST_SAMPLES", 300)
     assert [len(ImagePool.of(x, None, 0).labels) for x in (Reshuffled(), Sized())] == [300, COUNT]

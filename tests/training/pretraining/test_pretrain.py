@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from support import array, normal, tensorflow_only
 
-from keras_contrast import data, layers, models
+from keras_contrast import _batches, data, layers, models
 from keras_contrast.models import features
 from keras_contrast.training import fit_ridge_classifier, kmeans_filters, pretrain
 from keras_contrast.training._pretraining import pool as pools
@@ -83,7 +83,7 @@ def test_every_kind_of_source_gives_the_same_model(tmp_path):
 def test_an_endless_data_set_of_mixed_sizes(monkeypatch):
     import tensorflow as tf
 
-    monkeypatch.setattr(pools, "_LONGEST_STREAM", 2 * len(X))
+    monkeypatch.setattr(_batches, "MOST_SAMPLES", 2 * len(X))
     spec = tf.TensorSpec((None, None, None, 1))
     stream = tf.data.Dataset.from_generator(lambda: [X, X[:, :9]], output_signature=spec)
     assert_allclose(trained(stream.repeat()), trained([*X, *X[:, :9]]), atol=1e-4)

@@ -15,7 +15,7 @@ OFFSET = np.float32([0, 20])
 
 def learn(encoder, x, y=None, **settings):
     encoder.build((None, None, None, x.shape[-1]))
-    checkpoints, convolutional = Checkpoints(None, dict), x.shape[1:3] != encoder.kernel_size
+    checkpoints, convolutional = Checkpoints(None), x.shape[1:3] != encoder.kernel_size
     learner = SparseLearner(encoder, Pretraining(**settings), convolutional, checkpoints, 0, 0)
     learner.learn("phase", x, y, None if y is None else 2)
     return checkpoints.histories()["phase"]

@@ -2,6 +2,7 @@ import argparse
 import dataclasses
 import functools
 import json
+import threading
 import tracemalloc
 import types
 
@@ -9,9 +10,11 @@ import keras
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
 from support import BACKEND
 
 import keras_contrast as kc
+from keras_contrast import _batches
 from keras_contrast._fingerprint import describe, refuse_changed, steering
 
 X = np.random.default_rng(0).normal(size=(600, 3, 3, 1)).astype("float32")
@@ -50,6 +53,10 @@ def reading(**flags):
     return lambda model: model * args.ridge
 
 
+def reading_a_global(ridge):
+    return eval("lambda models: [RIDGE * model for model in models]", {"RIDGE": ridge})
+
+
 class Subclassed(keras.Model):
     def __init__(self, options):
         super().__init__()
@@ -59,25 +66,25 @@ class Subclassed(keras.Model):
         return self.dense(x)
 
 
-class Pairs(keras.utils.PyDataset):
-    def __init__(self, images):
-        super().__init__()
-        self.pairs = [(image, 0) for image in images]
-
-
 def loader(x):
     if BACKEND != "torch":
         pytest.skip("importing PyTorch is slow")
     from torch import from_numpy
     from torch.utils import data
 
-    return data.DataLoader(data.TensorDataset(from_numpy(x)), batch_size=4, shuffle=True)
+    return data.DataLoader(data.TensorDataset(from_numpy(x)), batch_size=100, shuffle=True)
 
 
 class Feed(keras.utils.PyDataset):
-    def __init__(self, images):
+    def __init__(self, images, noise=0.0):
         super().__init__()
-        self.x = np.random.default_rng().permutation(images)
+        self.x, self.noise = np.random.default_rng().permutation(images), noise
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        return self.x[index::6] + self.noise * np.random.default_rng().random()
 
 
 def tensorflow():
@@ -88,9 +95,9 @@ def tensorflow():
     return tf
 
 
-def pipeline(x, scale=1.0):
+def pipeline(x, scale=1.0, size=100):
     slices = tensorflow().data.Dataset.from_tensor_slices(x)
-    return slices.shuffle(9).batch(4).map(lambda b: b * scale)
+    return slices.shuffle(9).batch(size).map(lambda b: b * scale)
 
 
 def reading_from(holder, ridge):
@@ -107,20 +114,6 @@ def scorer(is_edited):
     return type("Scorer", (), {"__call__": lambda *_: 2})() if is_edited else Scorer()
 
 
-class Indexed(keras.utils.PyDataset):
-    def __init__(self, labels):
-        super().__init__()
-        rows, self.order = (np.random.default_rng().permutation(len(X)) for _ in range(2))
-        self.data = {"train": (X[rows], labels[rows])}
-
-
-class Caching(Feed):
-    def __init__(self, x):
-        super().__init__(x)
-        self.cache = {int(np.random.default_rng().integers(99)): np.random.default_rng().random(3)}
-
-
-LABELS = np.arange(len(X)) % 2
 Settings = dataclasses.make_dataclass("Settings", ["l1"])
 KINDS = {
     "one row": (lambda x: x.copy(), X, changed(X)),
@@ -151,20 +144,20 @@ KINDS = {
     "own callback": (lambda t: steering([kc.training.ParameterChangeStopping(t)]), 1.0, 2.0),
     "code": (lambda low: (lambda x: x + 1) if low else (lambda x: x + 2), True, False),
     "closure": (lambda x: lambda model: model(x.reshape(-1)), X, changed(X)),
-    "flag": (lambda ridge: reading(ridge=ridge, unread=np.random.default_rng().random()), 1.0, 2.0),
+    "flag": (lambda ridge: reading(ridge=ridge), 1.0, 2.0),
+    "global in a comprehension": (reading_a_global, 1.0, 2.0),
+    "object of a library": (lambda c: LogisticRegression(C=c), 1.0, 2.0),
     "own module": (lambda ridge: reading_from(types.ModuleType("settings"), ridge), 1.0, 2.0),
     "class of settings": (lambda ridge: reading_from(type("Settings", (), {}), ridge), 1.0, 2.0),
     "callable object": (scorer, False, True),
     "default switched off": (lambda a: keras.layers.LSTM(2, activation=a), None, "tanh"),
     "partial": (lambda row: functools.partial(changed, row=row), 1, 2),
     "PyDataset": (Feed, X, changed(X)),
-    "PyDataset of pairs": (Pairs, X, changed(X)),
-    "PyDataset with a cache": (Caching, X, changed(X)),
-    "PyDataset's labels": (Indexed, LABELS, np.roll(LABELS, 1)),
     "DataLoader": (loader, X, changed(X)),
     "tf.data": (pipeline, X, changed(X)),
-    "tf.data's order": (pipeline, X, X[::-1]),
-    "tf.data's filter": (lambda s: pipeline(X).filter(lambda b: b[0, 0, 0, 0] > s), 1.0, 2.0),
+    "tf.data's batches": (lambda size: pipeline(X, size=size), 100, 200),
+    "tf.data's texts": (lambda t: tensorflow().data.Dataset.from_tensors({"a": [t]}), "a", "b"),
+    "tf.data's filter": (lambda s: pipeline(X).filter(lambda b: b[0, 0, 0, 0] > s), -99.0, 99.0),
     "tf.data's map": (lambda scale: pipeline(X, scale), 1.0, 2.0),
 }
 
@@ -177,13 +170,37 @@ def test_twins_pass_and_a_change_is_refused(make, one, other):
         refuse_changed(saved, describe({"it": make(other)}), "directory", "runs")
 
 
-def test_the_error_names_the_setting_and_both_values():
-    old, new = (
-        describe({"model": kc.models.DPSD(kc.layers.LISTAEncoder(units))}) for units in (4, 5)
-    )
-    expected = r"`where` holds .* in model.encoder.units \(was 4, now 5\)\. .* where='runs'"
-    with pytest.raises(ValueError, match=expected):
-        refuse_changed(old, new, "where", "runs")
+class Endless(Feed):
+    num_batches = None
+
+    def __getitem__(self, index):
+        return self.x[:4]
+
+
+UNKNOWABLE = {
+    "generator": lambda: (batch for batch in [X]),
+    "augmenting": lambda: Feed(X, noise=1.0),
+    "endless": lambda: Endless(X),
+    "repeated": lambda: pipeline(X).repeat(),
+    "no pickle": threading.Lock,
+    "in a long list": lambda: [*range(99), threading.Lock()],
+    "read by a function": lambda: reading(ridge=np.random.default_rng()),
+}
+
+
+@pytest.mark.parametrize("make", UNKNOWABLE.values(), ids=UNKNOWABLE)
+def test_what_cannot_be_described_is_never_passed_in_silence(make, monkeypatch):
+    monkeypatch.setattr(_batches, "MOST_SAMPLES", 10)
+    saved = describe({"it": make(), "epochs": 1})
+    with pytest.warns(UserWarning, match="cannot be checked for changes in it"):
+        refuse_changed(saved, describe({"it": make(), "epochs": 1}), "directory", "runs")
+    with pytest.raises(ValueError, match="differs in epochs"):
+        refuse_changed(saved, describe({"it": make(), "epochs": 2}), "directory", "runs")
+
+
+def test_a_generator_is_not_read():
+    describe(generator := iter([X]))
+    assert next(generator) is X
 
 
 def test_a_folder_that_keras_lists_in_random_order(tmp_path):
@@ -197,61 +214,16 @@ def test_a_folder_that_keras_lists_in_random_order(tmp_path):
     assert described(12) == described(12) != described(13)
 
 
-def without(description, key):
-    """What a release that lacked the argument would have stored."""
-    if isinstance(description, list):
-        return [without(part, key) for part in description if part != key]
-    if isinstance(description, dict):
-        return {name: without(part, key) for name, part in description.items() if name != key}
-    return description
-
-
-def dense_last(count, **options):
-    layers = [keras.layers.Identity() for _ in range(count)]
-    return keras.Sequential([*layers, keras.layers.Dense(2, **options)])
-
-
-@pytest.mark.parametrize(
-    ("make", "key", "value"),
-    [
-        (lambda **given: kc.models.ContrastiveNoise(2, **given), "reference", "marginals"),
-        (lambda **given: kc.models.DPSD(kc.layers.LISTAEncoder(2, **given)), "steps", 7),
-        (lambda **given: dense_last(70, **given), "use_bias", False),
-        (lambda **given: dense_last(1, **given), "kernel_initializer", "he_normal"),
-        (keras.optimizers.Adam, "amsgrad", True),
-        (keras.callbacks.EarlyStopping, "start_from_epoch", 3),
-        (kc.training.Pretraining, "epochs", 123),
-    ],
-)
-def test_an_argument_of_a_later_release_counts_only_if_it_is_used(make, key, value):
-    usual = describe({"it": make()})
-    saved = without(usual, key)
-    assert saved != usual
-    refuse_changed(saved, usual, "directory", "runs")
-    with pytest.raises(ValueError, match=f"differs in it.*{key}"):
-        refuse_changed(saved, describe({"it": make(**{key: value})}), "directory", "runs")
-
-
 def test_which_weights_count():
-    assert describe(whitened(X), "none") == describe(whitened(2 * X), "none")
-    assert describe(whitened(X), "all") != describe(whitened(X), "all")
+    assert describe(whitened(X), adapted=False) == describe(whitened(2 * X), adapted=False)
 
 
 def test_what_a_run_leaves_behind_is_no_change():
-    log, calls = [], 0
-
-    def score(value):
-        nonlocal calls
-        calls += 1
-        log.append(value)
-        return len(log)
-
     model = recognizer(keras.layers.BatchNormalization())
     lazy = keras.Sequential([keras.layers.Dense(1)])
     stopping = keras.callbacks.EarlyStopping("loss", min_delta=0.1)
-    settings = [model, stopping, score, lazy]
+    settings = [model, stopping, lazy]
     before = describe(settings)
-    score(1)
     lazy(X)
     model.compile("sgd", "sparse_categorical_crossentropy", run_eagerly=True, jit_compile=False)
     model.fit(np.ones((2, 4, 4, 1)), np.arange(2), callbacks=[stopping], verbose=0)
