@@ -91,11 +91,9 @@ def _array(array: Any) -> str:
     hashed, rows = hashlib.sha256(), max(1, _VALUES_PER_PIECE // (math.prod(array.shape[1:]) or 1))
     starts = range(0, array.shape[0], rows) if len(array.shape) else [None]
     for piece in (_batches.to_numpy(array if i is None else array[i : i + rows]) for i in starts):
-        data = (
-            digest(describe(piece.tolist())).encode() if piece.dtype == object else piece.tobytes()
-        )
         hashed.update(piece.dtype.name.encode())
-        hashed.update(data)
+        is_pointers = piece.dtype == object
+        hashed.update(digest(describe(piece.tolist())).encode() if is_pointers else piece.tobytes())
     return f"{tuple(map(int, array.shape))} {hashed.hexdigest()}"
 
 

@@ -94,6 +94,9 @@ def of_protocol(
 ) -> tuple[Config, Config]:
     saved, measured = record["settings"], record.setdefault("measured", {})
     _gather_means(measured)
+    if "file" in record["phases"].get("supervised", {}):
+        # Its weights file lacks the frozen stages at the bottom.
+        measured["stores_features"] = True
     for number, stage in enumerate(model.stages, 1):
         if (phase := f"pretraining_{number}") not in record["phases"]:
             continue

@@ -95,6 +95,7 @@ def opened(model: Any, shape: Shape) -> keras.Model:
     """`model`, built for images of `shape` if need be, in a form that `places` can look into."""
     if not isinstance(model, keras.Model):
         raise _checks.invalid("model", model, "a Keras model")
+    check_channel_axis(model, shape)
     if not model.built:
         model(keras.Input(shape))
     if isinstance(model, keras.Sequential | keras.Function | Recognizer):
@@ -116,6 +117,23 @@ def expected_shape(model: Any) -> Shape:
         "input_shape"
     )
     return tuple(shape[1:]) if shape and not isinstance(shape[0], tuple) else ()
+
+
+def check_channel_axis(model: keras.Model, shape: Shape) -> None:
+    """`(n, h, w)` could be grey images or one colour image, so no axis is added unasked."""
+    if len(shape) != 2:
+        return
+    takes_images = len(expected_shape(model)) == 3
+    if not model.built and isinstance(model, keras.Sequential | Recognizer):
+        scalings = keras.layers.Rescaling, keras.layers.Normalization
+        specs = (p.layer.input_spec for p in places(model) if not isinstance(p.layer, scalings))
+        spec = next(specs, None)
+        takes_images = isinstance(spec, keras.InputSpec) and 4 in (spec.ndim, spec.min_ndim)
+    if takes_images:
+        raise ValueError(
+            "`x` must hold images with a channel axis: pass `x[..., None]` for grey ones. "
+            f"Received: images of shape {shape}"
+        )
 
 
 def check_nothing_is_frozen(encoder: keras.layers.Layer) -> None:

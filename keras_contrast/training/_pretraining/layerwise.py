@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import math
 import os
-import warnings
 from typing import Any
 
 import keras
@@ -230,13 +229,12 @@ def _learners(model: keras.Model) -> list[Place]:
     return list(found.values())
 
 
-def _warn_of_rescaling(model: keras.Model) -> None:
+def _refuse_rescaling(model: keras.Model) -> None:
     first = next(places(model)).layer
     if isinstance(first, keras.layers.Rescaling) and np.max(first.scale) <= 1 / 127:
-        warnings.warn(
-            f"Files load as floats in [0, 1], but {first.name} seems to expect pixels up to 255. "
-            "Pass such pixels as an array or a data set, or pre-train the layers after it.",
-            stacklevel=3,
+        raise ValueError(
+            f"Files load as floats in [0, 1], but {first.name} expects pixels up to 255. Pass "
+            "such pixels as an array or a data set, or pre-train the layers after it."
         )
 
 
@@ -323,7 +321,7 @@ def pretrain(
     graph = opened(model, pool.shape)
     learners, whole = _learners(graph), sequential([model], pool.shape)
     if is_files(x):
-        _warn_of_rescaling(graph)
+        _refuse_rescaling(graph)
 
     def description() -> Config:
         run = {**given, "method": method, "seed": seed, "model": model}

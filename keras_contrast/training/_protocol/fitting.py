@@ -19,7 +19,12 @@ from keras_contrast.training._pretraining.sparse import Pretraining
 from keras_contrast.training._protocol.notation import StageProtocol, parse_protocol
 from keras_contrast.training._protocol.supervised import Supervision, Supervisor
 from keras_contrast.training._ridge.classifier import checked_ridges
-from keras_contrast.training._structure import Place, check_nothing_is_frozen, sequential
+from keras_contrast.training._structure import (
+    Place,
+    check_channel_axis,
+    check_nothing_is_frozen,
+    sequential,
+)
 
 # A solved classifier is sure of its own training images, which would leave no gradient.
 _SOFTENING = 0.3
@@ -115,7 +120,8 @@ def fit_protocol(
     pre-trains convolutionally. A `+` fine-tunes the stage along with the classifier, and `L1+`
     does so with the state penalty. Examples are `"RR"`, `"RL1+RL1+"`, `"UU"` and `"Dc+D+"`.
 
-    Frozen stages at the bottom are computed once, into a temporary file, in inference mode.
+    Frozen stages at the bottom are computed once, into a temporary file, unless the model or
+    a stream augments the images.
 
     Args:
         model: The recogniser, trained in place and left compiled.
@@ -180,6 +186,7 @@ def fit_protocol(
     if validation_data is not None:
         images, labels, weights = keras.utils.unpack_x_y_sample_weight(validation_data)
         validation = LabelledData(images, labels, model.num_classes, batch_size, seed, weights)
+    check_channel_axis(model, data.shape)
     if not model.built:
         model.build((None, *data.shape))
     ridges = None if ridges is None else checked_ridges(ridges, data, model.classifier)

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_contrast._batches.checksum import checksum
 from keras_contrast._internals import parts
 from keras_contrast._labels import label_crossentropy
 from keras_contrast._monitoring import FiniteLoss, with_directions
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.models import Recognizer
 from keras_contrast.training._checkpoints import Checkpoints
-from keras_contrast.training._feeds import LabelledData
+from keras_contrast.training._feeds import ArrayFeed, LabelledData
 from keras_contrast.training._phases import announce, cosine_adam, remaining_epochs, run_phase
 from keras_contrast.training._ridge.classifier import solve_classifier
 from keras_contrast.training._structure import Place, inference, output_shape, sequential
@@ -118,6 +119,13 @@ def _accuracy(model: keras.Model, data: LabelledData) -> float:
     return float(np.average(np.concatenate(hits), weights=np.concatenate(weights)))
 
 
+def _is_steady(layers: Sequence[keras.layers.Layer], data: LabelledData) -> bool:
+    """Whether nothing is drawn at random. A layer's seeds are variables, but not weights."""
+    if any(len(layer.variables) > len(layer.weights) for layer in layers):
+        return False
+    return isinstance(data.feed, ArrayFeed) or checksum(data.feed) is not None
+
+
 @dataclasses.dataclass
 class Supervisor:
     model: Recognizer
@@ -155,16 +163,20 @@ class Supervisor:
         steps, stages = model.steps(), model.stages
         fixed = next((i for i, stage in enumerate(stages) if stage not in idle), len(stages))
         bottom = steps[: steps.index(stages[0]) + fixed] if fixed else []
+        idle = [*idle, *bottom]
+        # Features that are computed once would be the same in every epoch.
+        if bottom and not self.checkpoints.settle("stores_features", _is_steady(bottom, data)):
+            bottom = []
         with _Freezer(idle) as freezer, self.checkpoints.scratch() as scratch:
             shape = output_shape(bottom, data.shape)[1:]
             penalty = [] if model.classifier in idle else [_Penalty(model.classifier, settings)]
             top = sequential([*steps[len(bottom) :], *penalty], shape)
-            batches = -(-len(data) // settings.batch_size) if fixed else data.steps
+            batches = -(-len(data) // settings.batch_size) if bottom else data.steps
             _compile(top, settings, batches, [w for stage in pretrained for w in stage.weights])
             epochs = remaining_epochs("supervised", top, settings.epochs, self.checkpoints)
             if not epochs:
                 return
-            if fixed:
+            if bottom:
                 announce("Computing the frozen stages", self.verbose)
                 below = inference(bottom, data.shape)
                 data = data.cached(below, scratch / "train", self.verbose)

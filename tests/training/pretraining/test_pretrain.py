@@ -146,6 +146,11 @@ def test_frozen_layers_and_stock_ones_stay():
             "must hold images",
         ),
         ({"epochs": 0}, "epochs="),
+        ({"x": X[..., 0]}, "channel axis"),
+        (
+            {"x": X[..., 0], "model": keras.Sequential([keras.Input(X.shape[1:]), *steps()])},
+            "channel axis",
+        ),
         ({"x": X[:0]}, "at least one image"),
         ({"x": X * np.nan}, "finite"),
         ({"x": X * 0}, "vary"),
@@ -310,10 +315,10 @@ def test_an_unbuilt_model_suits_the_odd_image_out(tmp_path):
     assert model.input_shape == (None, None, 12, 1)
 
 
-def test_files_are_not_rescaled_twice_without_a_word(tmp_path):
+def test_files_are_not_rescaled_twice(tmp_path):
     Image.fromarray(np.uint8(255 * X[0, ..., 0])).save(tmp_path / "image.png")
     model = keras.Sequential([keras.layers.Rescaling(1 / 255), layers.LinearEncoder(2, 3)])
-    with pytest.warns(UserWarning, match=r"Files load as floats in \[0, 1\]"):
+    with pytest.raises(ValueError, match=r"Files load as floats in \[0, 1\]"):
         pretrain(model, tmp_path, **QUICK)
 
 

@@ -36,6 +36,11 @@ def kernels(model):
     return [array(stage.encoder.kernel) for stage in model.stages]
 
 
+def cosine(first, second):
+    first, second = (kernel.ravel().astype("float64") for kernel in (first, second))
+    return first @ second / np.linalg.norm(first) / np.linalg.norm(second)
+
+
 def test_notation():
     first, second = parse_protocol("D_c⁺ R_{L1}^+", 2)
     assert tuple(first) == (True, True, True, True, False)
@@ -63,7 +68,14 @@ def test_a_protocol_trains_what_it_names(protocol, changed, phases):
     model = network()
     before, classifier = kernels(model), array(model.classifier.kernel).copy()
     history = fit_protocol(model, X, Y, protocol, validation_data=(X, Y), **QUICK)
-    assert [(a != b).any() for a, b in zip(before, kernels(model), strict=True)] == changed
+    # Pre-training also rescales a kernel, so only a change of direction shows a step.
+    turns = [1 - cosine(a, b) for a, b in zip(before, kernels(model), strict=True)]
+    assert [turn > 1e-9 for turn in turns] == changed
+    assert all(
+        turn > 0.01
+        for turn, plan in zip(turns, parse_protocol(protocol, 2), strict=True)
+        if plan.pretrained
+    )
     assert (classifier != array(model.classifier.kernel)).any()
     assert len(history) == phases
     assert model.stages[0].lambda_l1 == (0.4 if "L1" in protocol else 0)
@@ -73,18 +85,19 @@ def test_a_protocol_trains_what_it_names(protocol, changed, phases):
 
 
 @pytest.mark.compiled
-@pytest.mark.parametrize("source", ["x", "unlabelled"])
-def test_unsupervised_pretraining_finds_planted_filters(source):
+@pytest.mark.parametrize(("source", "protocol"), [("x", "U"), ("unlabelled", "U"), ("x", "RU")])
+def test_unsupervised_pretraining_finds_planted_filters(source, protocol):
     random = np.random.default_rng(0)
     atoms = np.linalg.qr(random.normal(size=(9, 9)))[0][:4]
     planted = atoms[random.integers(4, size=2000)] * random.choice([-1, 1], (2000, 1))
     planted = (planted + 0.02 * random.normal(size=planted.shape)).reshape(-1, 3, 3, 1)
     x, extra = (planted, None) if source == "x" else (normal(6, 3, 3, 1) / 3, planted)
-    model = models.Recognizer([models.Stage(layers.LISTAEncoder(6, 3), None)], 2)
+    stages = [keras.layers.Rescaling(-3.0), models.Stage(layers.LISTAEncoder(6, 3), None)]
+    model = models.Recognizer(stages[-len(protocol) :], 2)
     settings = Pretraining(patches=2000, batch_size=32, learning_rate=0.03, l1=2, max_iterations=6)
     options = {"pretraining": settings, "unlabelled": extra, "ridges": [1], "verbose": 0}
-    fit_protocol(model, x, np.arange(len(x)) % 2, "U", **options)
-    filters = kernels(model)[0].reshape(9, 6)
+    fit_protocol(model, x, np.arange(len(x)) % 2, protocol, **options)
+    filters = array(stages[1].encoder.kernel).reshape(9, 6)
     # Random filters match their worst atom with a cosine of about 0.4.
     assert np.abs(atoms @ filters / np.linalg.norm(filters, axis=0)).max(1).min() > 0.75
 
@@ -115,6 +128,51 @@ def test_frozen_stages_are_computed_once(monkeypatch):
     )
     fit_protocol(network(), X, Y, "RR", **QUICK | {"epochs": 5})
     assert sum(calls) == len(X)
+
+
+class NoisyFeed(keras.utils.PyDataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return X + np.random.default_rng().normal(size=X.shape).astype("float32"), Y
+
+
+@pytest.mark.on("tensorflow")
+@pytest.mark.parametrize("source", ["layer", "stream", None])
+def test_frozen_stages_see_new_augmentations_in_every_epoch(source):
+    model = network(preprocessing=keras.layers.GaussianNoise(0.9) if source == "layer" else None)
+    before, data = kernels(model), (NoisyFeed(), None) if source == "stream" else (X, Y)
+    still = {"learning_rate": 1e-12, "batch_size": len(X)}
+    first, second = fit_protocol(model, *data, "RR", **QUICK | still)["supervised"]["loss"]
+    assert (abs(first - second) > 1e-5) == bool(source)
+    assert all(map(np.array_equal, before, kernels(model)))
+
+
+@pytest.mark.on("tensorflow", "jax")
+def test_each_epoch_and_each_seed_has_an_order_of_its_own(monkeypatch):
+    def orders(seed):
+        seen, read = [], ArrayFeed.__getitem__
+        restart = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: seen.append(set()))
+
+        def recording(feed, index):
+            if seen and index == 1:
+                seen[-1].add(tuple(feed.order))
+            return read(feed, index)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(ArrayFeed, "__getitem__", recording)
+            fit_protocol(network(), X, Y, "RR", seed=seed, callbacks=[restart], **QUICK)
+        return seen
+
+    seen = orders(0) + orders(1)
+    assert [len(each) for each in seen] == [1] * 4
+    assert len(set.union(*seen)) == 4
+
+
+def test_grey_images_need_their_channel_axis():
+    with pytest.raises(ValueError, match="channel axis"):
+        fit_protocol(network(), X[..., 0], Y, "UR", **QUICK)
 
 
 def test_the_classifier_is_regularised():
