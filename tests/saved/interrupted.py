@@ -9,6 +9,7 @@ in one batch, so those do not depend on how a release draws them.
 
 import argparse
 import contextlib
+import functools
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import keras
 import numpy as np
 
 from keras_contrast import layers, models, training
+from keras_contrast.training import _checkpoints
 
 FOLDER = Path(__file__).parent / "interrupted"
 # Stored descriptions hold the bytecode of the functions below.
@@ -113,20 +115,17 @@ def search(directory, max_trials, x=X):
     return tuning.search(hypermodel, stream(x, Y), **options)
 
 
-@contextlib.contextmanager
-def killed_at(fatal_save):
-    save = keras.Model.save_weights
+def killed(run, fatal_save):
+    """Calls `run`, which dies while it writes the file that starts with `fatal_save`."""
 
-    def die(model, path):
+    def die(path):
         if path.name.startswith(fatal_save):
+            path.write_bytes(b"torn")
             raise KeyboardInterrupt
-        save(model, path)
 
-    with (
-        mock.patch.object(keras.Model, "save_weights", die),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
-        yield
+    with mock.patch.object(_checkpoints, "_flush", die), contextlib.suppress(KeyboardInterrupt):
+        run()
+        raise AssertionError(f"The run never saved {fatal_save}.")
 
 
 if __name__ == "__main__":
@@ -139,8 +138,7 @@ if __name__ == "__main__":
             continue
         run, fatal_save = RUNS[name]
         if not folder.exists():
-            with killed_at(fatal_save):
-                run(folder)
+            killed(functools.partial(run, folder), fatal_save)
         # The first format drew patches at random, so its outputs are those of the second.
         if not folder.with_suffix(".npy").exists() and hasattr(training, "pretrain"):
             with tempfile.TemporaryDirectory() as scratch:

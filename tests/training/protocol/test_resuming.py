@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from saved.interrupted import killed
 from support import array
 
 from keras_contrast import data, layers, models
@@ -29,21 +30,6 @@ def network(start=1, **options):
     model = models.Recognizer([first, second], 3, dropout=0.5, seed=0, **options)
     model.build(X.shape)
     return model
-
-
-def killed(run, fatal_save):
-    save = keras.Model.save_weights
-
-    def die(model, path):
-        if path.name.startswith(fatal_save):
-            path.write_bytes(b"torn")
-            raise KeyboardInterrupt
-        save(model, path)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(keras.Model, "save_weights", die)
-        with pytest.raises(KeyboardInterrupt):
-            run()
 
 
 @pytest.mark.parametrize(
