@@ -41,9 +41,7 @@ def _stream(batches: ArrayBatches) -> Any:
 
 def _sample_weight(class_weight: dict[Any, float], y: Any, sample_weight: Any) -> Array:
     if y is None or sample_weight is not None:
-        raise _checks.invalid(
-            "class_weight", class_weight, "given with `y` and no `sample_weight`"
-        )
+        raise _checks.invalid("class_weight", class_weight, "given with `y` and no `sample_weight`")
     y = _batches.to_numpy(y).reshape(len(y), -1)
     weights = {int(label): weight for label, weight in class_weight.items()}
     labels = y.argmax(1) if y.shape[1] > 1 else np.rint(y[:, 0])
