@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -115,6 +117,47 @@ def test_omp_takes_the_best_atom_at_each_step(dtype, masked):
     assert_allclose(np.square((x - result.codes @ atoms) * seen).sum(1), expected, 1e-4)
     assert ((result.codes != 0).sum(1) == 4).all()
     assert (result.codes.dtype, result.iterations, result.converged) == (dtype, 4, True)
+
+
+@precisions
+@pytest.mark.parametrize("angle", [4e-3, 1e-5])
+def test_omp_tells_nearly_parallel_atoms_apart(dtype, angle):
+    atoms = np.zeros((1024, 2))
+    atoms[:2] = [np.cos(angle), np.sin(angle)], [1, 0]
+    codes = omp(np.array([[1, -angle / 4]], dtype), atoms, nonzeros=1).codes
+    assert np.flatnonzero(codes).tolist() == [1]
+
+
+@precisions
+@pytest.mark.parametrize("count", [1, 3])
+def test_omp_takes_the_best_atoms_for_rows_with_a_large_constant(dtype, count):
+    x, atoms = (1 + 0.002 * normal(8, 10)).astype(dtype), 1 + 0.002 * normal(30, 10, seed=1)
+    expected = [forward_selection(row, atoms.astype(float), count) for row in x.astype(float)]
+    assert_allclose(omp(x, atoms, nonzeros=count).objective, expected, 1e-4)
+
+
+def test_ordinary_float32_pursuits_need_no_second_try(monkeypatch):
+    tried, solve = [], _cpu.driver._omp
+    monkeypatch.setattr(_cpu.driver, "_omp", lambda *a, **k: tried.append(1) or solve(*a, **k))
+    omp(normal(200, 90), normal(200, 90, seed=1) + 0.3, nonzeros=10)
+    assert len(tried) == 1
+
+
+def test_a_kernel_runs_although_its_cache_cannot_be_written(monkeypatch):
+    from numba.core import caching
+
+    refused = []
+
+    def full(*_):
+        refused.append(True)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(caching.IndexDataCacheFile, "_open_for_write", full)
+    assert _cpu.primitives.kernel(double)(4) == 8
+    assert refused
 
 
 @precisions

@@ -159,10 +159,17 @@ def _omp(
     x: Array, mask: Array | None, dictionary: Array, nonzeros: int, error: float, dtype: Any
 ) -> Solution:
     atoms = _atoms(dictionary, 0.0, dtype, mask is None and len(x) * nonzeros > len(dictionary))
-    settings = error, float(np.finfo(dtype).eps), _low_bits(atoms)
+    epsilon = float(np.finfo(dtype).eps)
+    # Closer atoms would get huge codes, which no longer cancel once rounded to the type of `x`.
+    parallel = max(epsilon ** (2 / 3), float(np.finfo(x.dtype).eps))
+    # Float32 cannot rank the gains of atoms that are nearly parallel, as uncentred patches are.
+    near = math.sqrt(epsilon) if np.dtype(dtype) == np.float32 else -math.inf
+    settings = error, epsilon, parallel, near
 
     def make_task() -> Callable[..., None]:
-        return functools.partial(pursuit.solve, atoms, _active(atoms, nonzeros), *settings)
+        active, gains = _active(atoms, nonzeros), _zeros((atoms.width,), dtype)
+        ranks = gains.view(f"i{gains.itemsize}")
+        return functools.partial(pursuit.solve, atoms, active, *settings, gains, ranks)
 
     codes, report = np.empty((len(x), len(dictionary)), dtype), np.empty((len(x), 3))
     _in_threads(make_task, _plain(x, dtype), _plain(mask, bool), codes, report)

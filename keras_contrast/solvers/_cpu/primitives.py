@@ -32,10 +32,19 @@ def kernel(function: Function) -> Function:
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
     try:
-        return cast(Function, numba.njit(function, nogil=True, cache=True, **_OPTIONS))
+        compiled = numba.njit(function, nogil=True, cache=True, **_OPTIONS)
     except RuntimeError:
         # No folder can be written to.
-        return cast(Function, numba.njit(function, nogil=True, **_OPTIONS))
+        compiled = numba.njit(function, nogil=True, **_OPTIONS)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except OSError:
+            # Numba could not write its cache, as on a full disk, but holds the code in memory.
+            return compiled(*arguments)
+
+    return cast(Function, call)
 
 
 def part(function: Function) -> Function:
