@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -88,22 +89,49 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(function) if NAME == "jax" else torch.no_grad()(function)
 
 
-@contextlib.contextmanager
-def full_precision() -> Iterator[None]:
-    """Keep a GPU from rounding the factors of float32 products to TF32's three digits."""
-    with contextlib.ExitStack() as stack:
-        if NAME == "jax":
-            stack.enter_context(jax.default_matmul_precision("highest"))
-        elif NAME == "tensorflow":
-            enable = tf.config.experimental.enable_tensor_float_32_execution
-            stack.callback(enable, tf.config.experimental.tensor_float_32_execution_enabled())
-            enable(False)
-        elif not on_cpu():
-            backends: Any = torch.backends
-            for options in (backends.cudnn.conv, backends.cuda.matmul):
-                stack.callback(setattr, options, "fp32_precision", options.fp32_precision)
-                options.fp32_precision = "ieee"
-        yield
+def _turn_off_tf32(undo: contextlib.ExitStack) -> None:
+    if NAME == "tensorflow":
+        enable = tf.config.experimental.enable_tensor_float_32_execution
+        undo.callback(enable, tf.config.experimental.tensor_float_32_execution_enabled())
+        enable(False)
+    elif torch.cuda.is_available():
+        backends: Any = torch.backends
+        for options in (backends.cudnn.conv, backends.cuda.matmul):
+            undo.callback(setattr, options, "fp32_precision", options.fp32_precision)
+            options.fp32_precision = "ieee"
+
+
+class _WithoutTf32:
+    """The setting belongs to the process, so only the last thread to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._undo = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                _turn_off_tf32(self._undo)
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._undo.close()
+
+
+_WITHOUT_TF32 = _WithoutTf32()
+
+
+def full_precision() -> contextlib.AbstractContextManager[Any]:
+    """Keep a GPU from rounding this thread's float32 products to TF32's three digits."""
+    return jax.default_matmul_precision("highest") if NAME == "jax" else _WITHOUT_TF32
+
+
+def current_device() -> Any:
+    """Where this thread's tensors go, for `keras.device` in another thread."""
+    device = ops.zeros((2,)).device
+    return device if NAME == "jax" else str(device)
 
 
 def carries_gradient(x: Tensor) -> bool:

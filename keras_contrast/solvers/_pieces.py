@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _sparse
+from keras_contrast import _backend, _sparse
 from keras_contrast._types import Array, Tensor
 from keras_contrast.solvers import _iterations
 from keras_contrast.solvers._iterations import Piece, State
@@ -233,6 +233,12 @@ def solve(problem: Lasso, method: str) -> Solution:
             run.advance()
         run.record(solution)
 
+    def in_thread(first: int) -> None:
+        # A new thread has neither scope. The gap is a proof only with all of float32's digits.
+        with keras.device(device), _backend.full_precision():
+            solve_piece(first)
+
+    device = _backend.current_device()
     with ThreadPoolExecutor(_PIECES_AT_ONCE) as pool:
-        list(pool.map(solve_piece, range(0, total, size)))
+        list(pool.map(in_thread, range(0, total, size)))
     return solution

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_contrast import _backend, _checks
+from keras_contrast import _checks
 from keras_contrast._batches.values import complete
 from keras_contrast._types import Array
 from keras_contrast.solvers import _arguments, _pieces
@@ -133,9 +133,7 @@ def sparse_code(
         tolerance=_checks.positive("tolerance", tolerance),
         max_iterations=_checks.integer("max_iterations", max_iterations),
     )
-    # The gap is a proof only if the products have all of float32's digits.
-    with _backend.full_precision():
-        found = _solve(problem, _checks.choice("method", method, _METHODS))
+    found = _solve(problem, _checks.choice("method", method, _METHODS))
     iterations, missed = int(found.iterations.max(initial=0)), np.sum(~found.solved)
     if missed:
         advice = (

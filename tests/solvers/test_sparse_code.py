@@ -11,12 +11,13 @@ from lasso import Problem, assert_promise
 from numpy.testing import assert_allclose, assert_array_equal
 from support import BACKEND, normal, tensorflow_only
 
+from keras_contrast import _backend
 from keras_contrast._backend import compiled
 from keras_contrast.solvers import (
     ConvergenceWarning,
     SparseCodeResult,
     _iterations,
-    _sparse_code,
+    _pieces,
     sparse_code,
 )
 
@@ -233,16 +234,37 @@ def test_bad_arguments(change, message):
         sparse_code(**{"x": X, "dictionary": ATOMS, "l1": 1.0, **change})
 
 
-@tensorflow_only
-def test_tf32_is_off_during_a_solve_and_on_again_after_an_error(monkeypatch):
+@pytest.mark.on("tensorflow", "jax", "torch")
+def test_the_threads_work_on_the_callers_device_in_full_precision(monkeypatch):
+    def report(*_):
+        device = keras.ops.zeros((2,)).device
+        if BACKEND == "jax":
+            import jax
+
+            raise RuntimeError(device.id == 1, jax.config.jax_default_matmul_precision == "highest")
+        if BACKEND == "torch":
+            raise RuntimeError(device.type == "meta", True)
+        raise RuntimeError(device.endswith("CPU:1"), not tf32_is_on())
+
+    monkeypatch.setattr(_pieces, "_Run", report)
+    device = "meta" if BACKEND == "torch" else "cpu:1"
+    with keras.device(device), pytest.raises(RuntimeError) as error:
+        sparse_code(X, ATOMS, 1.0, method="fista")
+    assert error.value.args == (True, True)
+    assert BACKEND != "tensorflow" or tf32_is_on()
+
+
+def tf32_is_on():
     import tensorflow as tf
 
-    enabled = tf.config.experimental.tensor_float_32_execution_enabled
+    return tf.config.experimental.tensor_float_32_execution_enabled()
 
-    def solve(*_):
-        raise RuntimeError(f"TF32: {enabled()}")
 
-    monkeypatch.setattr(_sparse_code, "_solve", solve)
-    with pytest.raises(RuntimeError, match="TF32: False"):
-        sparse_code(X, ATOMS, 1.0)
-    assert enabled()
+@tensorflow_only
+def test_tf32_comes_back_when_the_last_of_two_overlapping_solves_ends():
+    first, second = _backend.full_precision(), _backend.full_precision()
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert not tf32_is_on()
+    assert tf32_is_on()
