@@ -1,7 +1,9 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn import decomposition
+from sklearn import decomposition, exceptions
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -10,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import normal
 
 import keras_contrast as kc
+from keras_contrast.solvers import _cpu, _sparse_code
 
 pytestmark = pytest.mark.on("tensorflow")
 X, ATOMS = normal(30, 10).astype("float64"), normalize(normal(14, 10, seed=1).astype("float64"))
@@ -65,6 +68,38 @@ def test_learning_finds_planted_atoms(batch_size):
     assert np.sum(np.abs(learner.components_ @ ATOMS.T).max(0) > 0.99) >= 12
     best = kc.solvers.sparse_code(x, learner.components_, 0.6).objective.sum() / 2
     assert learner.error_[-1] == pytest.approx(best, 0.01)
+
+
+def test_parts_that_come_in_turn_teach_the_planted_atoms_across_a_pickle():
+    parts = np.split(planted(500)[0], 25)
+    learner = kc.estimators.DictionaryLearning(14, alpha=0.3, random_state=0)
+    for _ in range(20):
+        learner = pickle.loads(pickle.dumps(learner))
+        for part in parts:
+            learner.partial_fit(part)
+    assert np.sum(np.abs(learner.components_ @ ATOMS.T).max(0) > 0.99) >= 12
+    assert learner.n_iter_ == 500
+
+
+def test_partial_fit_goes_on_from_fit():
+    def learner(passes):
+        options = {"alpha": 0.2, "batch_size": 10, "random_state": 0, "tol": 0}
+        return kc.estimators.DictionaryLearning(14, max_iter=passes, **options).fit(X)
+
+    assert_allclose(learner(1).partial_fit(X).components_, learner(2).components_)
+
+
+@pytest.mark.parametrize("kind", [exceptions.ConvergenceWarning, kc.solvers.ConvergenceWarning])
+def test_unsolved_codes_warn_in_scikit_learns_terms(kind, monkeypatch):
+    options = {"transform_algorithm": "lasso_cd", "transform_alpha": 0.01, "transform_max_iter": 1}
+    monkeypatch.setattr(_sparse_code, "_solve", lambda problem, _: _cpu.lasso(problem))
+    with pytest.warns(kind, match="Raise `transform_max_iter`"):
+        kc.estimators.SparseCoder(ATOMS, **options).transform(X)
+    monkeypatch.setattr(
+        _sparse_code, "_solve", lambda problem, _: _cpu.lasso(problem._replace(max_iterations=1))
+    )
+    with pytest.warns(kind, match="Raise `alpha`"):
+        kc.estimators.DictionaryLearning(alpha=0.01, max_iter=1).fit(X)
 
 
 def test_a_pass_is_scikit_learns():

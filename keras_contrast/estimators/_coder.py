@@ -1,6 +1,8 @@
+import warnings
 from typing import Any, Self
 
 import numpy as np
+from sklearn import exceptions
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
@@ -11,6 +13,21 @@ from keras_contrast._types import Array
 
 FLOATS = [np.float64, np.float32]
 _ALGORITHMS = "lasso_lars", "lasso_cd", "omp", "threshold"
+
+
+class ConvergenceWarning(exceptions.ConvergenceWarning, solvers.ConvergenceWarning):
+    """A filter for scikit-learn's class catches it, and so does one for the solvers'."""
+
+
+def lasso(x: Array, atoms: Array, alpha: float, **options: Any) -> solvers.SparseCodeResult:
+    """`solvers.sparse_code`, whose own warning would advise arguments that estimators lack."""
+    with warnings.catch_warnings(action="ignore", category=solvers.ConvergenceWarning):
+        return solvers.sparse_code(x, atoms, 2 * alpha, **options)
+
+
+def warn_unsolved(argument: str) -> None:
+    message = f"Some codes are not proven to be the best ones. Raise `{argument}`."
+    warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 
 class Coding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -49,8 +66,11 @@ class Coding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if self.transform_algorithm == "threshold":
             products = x @ atoms.T.astype(x.dtype)
             return products - products.clip(None if self.positive_code else -alpha, float(alpha))
-        options = {"positive": self.positive_code, "max_iterations": self.transform_max_iter}
-        return solvers.sparse_code(x, atoms, 2 * alpha, **options).codes  # type: ignore[arg-type]
+        limit = self.transform_max_iter
+        found = lasso(x, atoms, alpha, positive=self.positive_code, max_iterations=limit)
+        if not found.converged:
+            warn_unsolved("transform_max_iter" if found.iterations >= limit else "transform_alpha")
+        return found.codes
 
     def transform(self, X: Any) -> Array:
         """The codes of `X`, `(n, components)`, or twice as wide with `split_sign`."""

@@ -6,13 +6,27 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.validation import check_array, validate_data
 
-from keras_contrast import _checks, solvers
+from keras_contrast import _checks
 from keras_contrast._batches.values import unmasked
 from keras_contrast._types import Array
-from keras_contrast.estimators._coder import FLOATS, Coding
+from keras_contrast.estimators._coder import FLOATS, Coding, lasso, warn_unsolved
 
 # A batch's weight in the running sums grows like its number to this power.
 _FORGETTING = 10
+
+
+class _Progress:
+    """The running sums ZᵀZ and ZᵀX, the batches in them, and the source of random numbers."""
+
+    def __init__(self, atoms: Array, random: np.random.RandomState) -> None:
+        self.products, self.targets = np.zeros((len(atoms),) * 2), np.zeros(atoms.shape)
+        self.updates, self.random = 0, random
+
+    def add(self, codes: Array, batch: Array, keep: bool) -> None:
+        self.updates += 1
+        kept = (1 - 1 / self.updates) ** _FORGETTING if keep else 0
+        self.products = kept * self.products + codes.T @ codes
+        self.targets = kept * self.targets + codes.T @ batch
 
 
 class DictionaryLearning(Coding):
@@ -20,8 +34,9 @@ class DictionaryLearning(Coding):
 
     Like `sklearn.decomposition.DictionaryLearning`, it alternates between the best codes and a
     sweep over the atoms. With `batch_size` it does so for each batch, on running sums (Mairal et
-    al., 2010), which is much quicker on many samples. The arguments that start with `transform_`,
-    and `split_sign`, `positive_code` and `n_jobs`, are those of `SparseCoder`.
+    al., 2010), which is much quicker on many samples, and `partial_fit` does the same for data that
+    exceed memory. The arguments that start with `transform_`, and `split_sign`,
+    `positive_code` and `n_jobs`, are those of `SparseCoder`.
 
     Args:
         n_components: The number of atoms; by default that of the features.
@@ -121,36 +136,45 @@ class DictionaryLearning(Coding):
             change = (targets[k] - products[k] @ atoms) / products[k, k]
             atoms[k] = self._constrained(atoms[k] + change)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the atoms from `X`, `(n, features)`."""
+    def _samples(self, X: Any, reset: bool) -> Array:
         self._check_coding()
         _checks.choice("fit_algorithm", self.fit_algorithm, ("lars", "cd"))
-        l1, tol = 2 * _checks.number("alpha", self.alpha), _checks.number("tol", self.tol)
-        x = validate_data(self, unmasked("X", X), dtype=FLOATS)
-        random = check_random_state(self.random_state)
+        _checks.number("alpha", self.alpha)
+        x: Array = validate_data(self, unmasked("X", X), dtype=FLOATS, reset=reset)
+        return x
+
+    def _pass(self, x: Array, atoms: Array, *, start: Array | None = None, whole: bool) -> float:
+        """Update `atoms` from each batch of `x`, which may be the `whole` data. Gives the error."""
         size = len(x) if self.batch_size is None else _checks.integer("batch_size", self.batch_size)
+        progress, error, solved = self._progress, 0.0, True
+        order = progress.random.permutation(len(x))
+        for rows in gen_batches(len(x), size):
+            batch, first = x[order[rows]], None if start is None else start[order[rows]]
+            found = lasso(
+                batch, atoms, self.alpha, positive=self.positive_code, initial_codes=first
+            )
+            error, solved = error + found.objective.sum() / 2, solved and found.converged
+            progress.add(found.codes, batch, keep=size < len(x) or not whole)
+            self._sweep(atoms, progress.products, progress.targets)
+            # Atoms that nothing uses start again from the samples that cost the most.
+            if len(unused := np.flatnonzero(progress.products.diagonal() == 0)[: len(batch)]):
+                worst = np.argsort(-found.objective)[: len(unused)]
+                atoms[unused] = self._as_atoms(batch[worst], progress.random)
+        if not solved:
+            warn_unsolved("alpha")
+        return error
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the atoms from `X`, `(n, features)`."""
+        x, tol = self._samples(X, reset=True), _checks.number("tol", self.tol)
+        random = check_random_state(self.random_state)
         atoms, errors = self._first_atoms(x, random), []
         start = None if self.code_init is None else check_array(self.code_init)
         if start is not None and start.shape != (len(x), len(atoms)):
             raise _checks.invalid("code_init.shape", start.shape, str((len(x), len(atoms))))
-        products, targets, updates = np.zeros((len(atoms),) * 2), np.zeros_like(atoms), 0
+        self._progress = _Progress(atoms, random)
         for iteration in range(_checks.integer("max_iter", self.max_iter)):
-            order, error = random.permutation(len(x)), 0.0
-            for rows in gen_batches(len(x), size):
-                batch = x[order[rows]]
-                first = None if iteration or start is None else start[order[rows]]
-                codes, objective, _, _ = solvers.sparse_code(
-                    batch, atoms, l1, positive=self.positive_code, initial_codes=first
-                )
-                error, updates = error + objective.sum() / 2, updates + 1
-                kept = (1 - 1 / updates) ** _FORGETTING if size < len(x) else 0
-                products = kept * products + codes.T @ codes
-                targets = kept * targets + codes.T @ batch
-                self._sweep(atoms, products, targets)
-                # Atoms that nothing uses start again from the samples that cost the most.
-                if len(unused := np.flatnonzero(products.diagonal() == 0)[: len(batch)]):
-                    worst = np.argsort(-objective)[: len(unused)]
-                    atoms[unused] = self._as_atoms(batch[worst], random)
+            error = self._pass(x, atoms, start=None if iteration else start, whole=True)
             errors.append(error)
             if self.verbose:
                 print(f"Pass {iteration + 1}: objective {error:.6g}")
@@ -158,5 +182,21 @@ class DictionaryLearning(Coding):
                 self.callback({"iteration": iteration, "dictionary": atoms.copy(), "error": error})
             if iteration and errors[-2] - error <= tol * error:
                 break
+        self.components_, self.error_, self.n_iter_ = atoms.astype(x.dtype), errors, len(errors)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Go on learning with one pass over `X`, a part of the data, in batches of `batch_size`.
+
+        It adds an entry to `error_`. `max_iter`, `tol`, `code_init`, `callback` and `verbose`
+        apply only to `fit`.
+        """
+        fitted = hasattr(self, "components_")
+        x, random = self._samples(X, reset=not fitted), check_random_state(self.random_state)
+        atoms = self.components_.astype("float64") if fitted else self._first_atoms(x, random)
+        # An earlier release's pickle has atoms, but no sums.
+        if not (fitted and hasattr(self, "_progress")):
+            self._progress = _Progress(atoms, random)
+        errors = [*getattr(self, "error_", []), self._pass(x, atoms, whole=False)]
         self.components_, self.error_, self.n_iter_ = atoms.astype(x.dtype), errors, len(errors)
         return self
