@@ -1,7 +1,6 @@
 """Optimisers that Keras lacks."""
 
 import math
-import warnings
 from typing import Any
 
 import keras
@@ -15,13 +14,9 @@ from keras_contrast._types import Config, Tensor
 __all__ = ["Rprop"]
 
 
-def _warn_of_schedule() -> None:
-    warnings.warn(
-        "Rprop reads `learning_rate` only for its first step and then adapts each weight's step "
-        "itself, so a schedule or a later change has no effect. Use `max_step` to bound the "
-        "steps, or another optimiser.",
-        stacklevel=3,
-    )
+def _refuse_change(learning_rate: Any) -> None:
+    expected = "one number, as Rprop adapts each step itself. Use `max_step` or another optimiser"
+    raise _checks.invalid("learning_rate", learning_rate, expected)
 
 
 @serializable
@@ -34,7 +29,7 @@ class Rprop(keras.optimizers.Optimizer):
     Gutmann and Hyvärinen.
 
     Args:
-        learning_rate: The first step size. Schedules and later changes have no effect, and warn.
+        learning_rate: The first step size. Schedules and later changes are refused.
         increase: The factor on a step whose gradient kept its sign; at least 1.
         decrease: The factor on a step whose gradient flipped; between 0 and 1.
         min_step: The smallest step.
@@ -64,8 +59,7 @@ class Rprop(keras.optimizers.Optimizer):
         self.decrease = _checks.number("decrease", _checks.positive("decrease", decrease), 0, 1)
         self.min_step = _checks.positive("min_step", min_step)
         self.max_step = _checks.number("max_step", max_step, self.min_step)
-        if callable(learning_rate):
-            _warn_of_schedule()
+        self._schedule = learning_rate if callable(learning_rate) else None
 
     @property
     def learning_rate(self) -> Tensor:
@@ -78,7 +72,7 @@ class Rprop(keras.optimizers.Optimizer):
             to_numpy(self.iterations)
             and not math.isclose(value, to_numpy(self.learning_rate), rel_tol=1e-6)
         ):
-            _warn_of_schedule()
+            _refuse_change(value)
         keras.optimizers.Optimizer.learning_rate.fset(self, value)
 
     def build(self, variables: list[keras.Variable]) -> None:
@@ -89,6 +83,9 @@ class Rprop(keras.optimizers.Optimizer):
     def update_step(
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
     ) -> None:
+        # Not in `__init__`, so that a model saved with a schedule loads.
+        if self._schedule is not None:
+            _refuse_change(self._schedule)
         index = _internals.variable_index(self, variable)
         last_sign, last_step = (ops.convert_to_tensor(v[index]) for v in (self._signs, self._steps))
         sign = ops.sign(ops.cast(ops.convert_to_tensor(gradient, sparse=False), variable.dtype))

@@ -32,12 +32,13 @@ def test_a_bad_factor():
         Rprop(decrease=2)
 
 
-def test_a_learning_rate_that_would_be_ignored_warns():
-    with pytest.warns(UserWarning, match="a schedule or a later change has no effect"):
-        Rprop(keras.optimizers.schedules.CosineDecay(0.1, 10))
+def test_a_learning_rate_that_would_be_ignored_is_refused():
     optimizer, weight = Rprop(), keras.Variable([1.0])
+    scheduled = Rprop.from_config(Rprop(keras.optimizers.schedules.CosineDecay(1, 9)).get_config())
+    with pytest.raises(ValueError, match="`learning_rate` must be one number"):
+        scheduled.apply([keras.ops.ones(1)], [weight])
     optimizer.learning_rate = 0.5
     optimizer.apply([keras.ops.ones(1)], [weight])
     assert weight.numpy() == 0.5
-    with pytest.warns(UserWarning, match="no effect"):
+    with pytest.raises(ValueError, match=r"learning_rate=0\.1"):
         optimizer.learning_rate = 0.1
