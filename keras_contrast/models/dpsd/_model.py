@@ -20,7 +20,7 @@ from keras_contrast.models.dpsd._dictionary import Dictionary
 from keras_contrast.models.dpsd._discriminative import LabelTerm, pool
 from keras_contrast.models.dpsd._energy import Energy, compiled_minimize
 from keras_contrast.models.dpsd._layout import Layout
-from keras_contrast.models.dpsd._reseeding import AtomReseeding, Survey
+from keras_contrast.models.dpsd._reseeding import DEFAULT_L1, AtomReseeding, Survey
 from keras_contrast.models.dpsd._steering import SteeredPenalty
 
 _RESEEDING_SAMPLES = 2048
@@ -53,7 +53,8 @@ class DPSD(SelfSupervisedModel):
             trains convolutionally on inputs larger than its kernel. With `"valid"` padding the
             target is tapered towards the borders.
         num_classes: The number of classes, or `None` for PSD.
-        l1: The weight of the sparsity penalty. The default suits input of about unit variance.
+        l1: The weight of the sparsity penalty. The default, 0.5, suits input of about unit
+            variance; `fit` refuses input so faint that it leaves every code at zero.
         sparsity: A share of zeros in `z*` to aim at. Training then moves `l1` towards the weight
             that gives it, by up to a tenth in a step.
         discriminative_weight: The weight of the label term.
@@ -87,7 +88,7 @@ class DPSD(SelfSupervisedModel):
         encoder: keras.layers.Layer,
         num_classes: int | None = None,
         *,
-        l1: float = 0.5,
+        l1: float = DEFAULT_L1,
         sparsity: float | None = None,
         discriminative_weight: float = 1.0,
         encoder_loss: str = "auto",

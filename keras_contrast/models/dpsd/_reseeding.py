@@ -13,6 +13,7 @@ from keras_contrast._types import Array, Config, Shape
 from keras_contrast.models.dpsd._dictionary import Dictionary
 from keras_contrast.models.dpsd._revival import Revival
 
+DEFAULT_L1 = 0.5
 # An atom this close to an earlier one adds nothing.
 _DUPLICATE_COSINE = 0.99
 
@@ -91,9 +92,12 @@ class AtomReseeding(keras.callbacks.Callback):
         if self._survey is None or self._survey.codes.any():
             return
         size = np.sqrt(np.mean(np.square(self._survey.residuals, dtype="float64")))
-        warnings.warn(
+        message = (
             f"{self.model.name} ended with every code at zero, so it has learned nothing: "
             f"l1={self.model.l1:.3g} is too large for input with a root mean square of {size:.3g}. "
-            "Scale the input to about unit variance, lower `l1`, or set `sparsity`.",
-            stacklevel=2,
+            "Scale the input to about unit variance, lower `l1`, or set `sparsity`."
         )
+        if self.model.l1 == DEFAULT_L1:
+            raise ValueError(message)
+        # Zeros are the right codes for a large penalty, which a search must be able to score.
+        warnings.warn(message, stacklevel=2)

@@ -167,8 +167,10 @@ def test_the_convolutional_target_is_tapered_by_coverage():
 @pytest.mark.eager
 @pytest.mark.on("torch")
 def test_a_penalty_that_zeroes_every_code():
-    with pytest.warns(UserWarning, match="every code at zero.*l1=0.5.*square of 0.00"):
-        history = fit(model := create(), X / 1000, epochs=2)
+    with pytest.raises(ValueError, match=r"every code at zero.*l1=0.5.*square of 0.00"):
+        fit(create(), X / 1000)
+    with pytest.warns(UserWarning, match="every code at zero.*l1=500"):
+        history = fit(model := create(l1=500), X, epochs=2)
     assert (history["dead_atoms"], history["sparsity"]) == ([12, 12], [1, 1])
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
