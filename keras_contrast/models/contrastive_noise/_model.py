@@ -10,9 +10,9 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.layers import Whitening
+from keras_contrast.models._base import sliding
 from keras_contrast.models._base.noise_contrast import NoiseContrastModel
 from keras_contrast.models._base.self_supervised import has_labels
-from keras_contrast.models.contrastive_noise._patch_layers import sliding_units
 from keras_contrast.models.contrastive_noise._references import GaussianReference, MarginalReference
 from keras_contrast.models.contrastive_noise._scorers import OneLayerScorer, as_nonlinearity
 from keras_contrast.models.pooled_scorer import PooledScorer
@@ -236,13 +236,15 @@ class ContrastiveNoise(NoiseContrastModel):
     def log_density(self, x: Any) -> Tensor:
         """The estimated log density of each raw sample, `(n,)`: the logit plus the reference's.
 
-        It needs `reference="gaussian"`, and training on as much reference as data, as in `fit(x)`.
-        If the whitening drops components, it is the density of the projection onto those kept.
-        With `normalize=True` the model sees only a sample's direction and takes its length to be
-        like the noise's, so contrast is lost. A tensor gives a tensor, and an array an array.
+        It needs `reference="gaussian"`, `normalize=False`, and training on as much reference as
+        data, as in `fit(x)`. If the whitening drops components, it is the density of the
+        projection onto those kept. A tensor gives a tensor, and an array an array.
         """
         if self.reference != "gaussian":
             raise _checks.invalid("reference", self.reference, "'gaussian' for `log_density`")
+        if self.normalize:
+            expected = "False for `log_density`, or the model sees no sample's contrast"
+            raise _checks.invalid("normalize", self.normalize, expected)
         self._require_built()
         is_tensor = ops.is_tensor(x) or keras.backend.is_keras_tensor(x)
         x = x if is_tensor else ops.convert_to_tensor(np.asarray(x, self.variable_dtype))
@@ -306,16 +308,18 @@ class ContrastiveNoise(NoiseContrastModel):
             matrix = _batches.to_numpy(self.whitening.matrix).astype("float64")
             matrix = matrix - matrix.mean(0) if self.whitening.remove_dc else matrix
         offset = _batches.to_numpy(self._whiten(np.zeros((1, size))))[0]
-        return sliding_units(
-            self._sample_shape,
-            (matrix, offset),
-            self._rank if self.normalize else None,
-            units,
-            strides=strides,
-            padding=padding,
-            data_format=data_format,
-            dtype=self.dtype_policy,
-            name=name,
+        (dense, after), width = units, matrix.shape[1]
+        after = sliding.copied(after, (dense.units,)) if after.weights else after
+        steps = [sliding.copied(dense, (width,)), after]
+        if self.normalize:
+            scale = keras.layers.RMSNormalization(
+                epsilon=1e-12, dtype=self.variable_dtype, trainable=False
+            )
+            gains = np.full(width, (self._rank / width) ** 0.5)
+            steps.insert(0, sliding.built(scale, (width,), [gains]))
+        options: Config = {"strides": strides, "padding": padding, "data_format": data_format}
+        return sliding.on_patches(
+            self._sample_shape, (matrix, offset), steps, self.dtype_policy, name=name, **options
         )
 
     @property

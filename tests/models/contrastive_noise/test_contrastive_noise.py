@@ -268,7 +268,7 @@ def test_log_density_is_that_of_mixed_laplace_sources():
 def test_log_density_is_on_the_components_that_are_kept():
     whitening = layers.Whitening(4)
     whitening.adapt(X)
-    model = ContrastiveNoise(3, whitening=whitening)
+    model = ContrastiveNoise(3, whitening=whitening, normalize=False)
     variances, axes = (part[..., 2:] for part in np.linalg.eigh(np.cov(X.T, bias=True)))
     reference = stats.norm.logpdf((X[:9] - X.mean(0)) @ axes, scale=np.sqrt(variances)).sum(1)
     values = model.log_density(keras.ops.array(X[:9]))
@@ -294,6 +294,7 @@ def test_the_papers_stopping_rule():
         (lambda: fit(create(), X, np.full(len(X), 2)), "1 for data and 0 for reference"),
         (lambda: fit(create(), class_weight={0: 1, 1: 2}), "`class_weight` needs labels"),
         (lambda: create(reference="marginals").log_density(X), "'gaussian' for `log_density`"),
+        (lambda: create().log_density(X), "`normalize` must be False for `log_density`"),
         (lambda: create().build((None, 5)), "adapted to"),
         (lambda: fit(create(whitening=layers.Whitening())), r"whitening\.adapt"),
         (lambda: create(reference=lambda n, seed: X[:n]).sample_reference(2), "keras.random"),
