@@ -44,6 +44,16 @@ def test_callbacks_know_which_way_every_figure_improves(name, tmp_path):
         assert np.isfinite(callback.best)
 
 
+@pytest.mark.on("torch")
+def test_a_checkpoint_keeps_the_epoch_with_the_highest_psnr(tmp_path):
+    model, figures = MODELS["contrastive"]()[0], [20.0, 30.0, 25.0]
+    model.compile("sgd", run_eagerly=True)
+    log = keras.callbacks.LambdaCallback(on_epoch_end=lambda i, logs: logs.update(psnr=figures[i]))
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", "psnr", save_best_only=True)
+    model.fit(X, epochs=3, callbacks=[log, best], verbose=0)
+    assert keras.saving.load_model(tmp_path / "best.keras").optimizer.iterations.numpy() == 2
+
+
 def test_generators_of_bare_arrays():
     model = models.ContrastiveNoise(3)
     model.compile("sgd", run_eagerly=True)
