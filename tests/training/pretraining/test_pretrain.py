@@ -9,7 +9,7 @@ from support import array, normal, tensorflow_only
 
 from keras_contrast import _batches, data, layers, models
 from keras_contrast.models import features
-from keras_contrast.training import fit_ridge_classifier, kmeans_filters, pretrain
+from keras_contrast.training import fit_ridge_classifier, pretrain
 from keras_contrast.training._pretraining import pool as pools
 
 pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
@@ -253,16 +253,6 @@ def test_each_unit_finds_an_atom_in_the_channel_that_it_is_connected_to(options)
     assert np.median(np.abs(cosines).max((1, 2))) > 0.95
 
 
-def test_kmeans_filters_find_planted_patterns():
-    random = np.random.default_rng(0)
-    patterns = np.eye(9)[[0, 4, 8]] - 1 / 9
-    members = np.arange(600) % 3
-    patches = patterns[members] + 0.02 * random.normal(size=(600, 9)) + random.normal(size=(600, 1))
-    kernel = kmeans_filters(patches.reshape(-1, 3, 3, 1), 3).reshape(9, 3)
-    assert ((patches @ kernel).argmax(1) == members).all()
-    assert (patches @ kernel).std() == pytest.approx(1, 1e-3)
-
-
 def test_an_encoder_whitens_its_patches_unless_they_come_white():
     def respond(build):
         images = keras.Input((None, None, 1))
@@ -315,6 +305,13 @@ def test_an_unbuilt_model_suits_the_odd_image_out(tmp_path):
     assert model.input_shape == (None, None, 12, 1)
 
 
+def test_a_folder_may_hide_one_image_of_another_size(tmp_path):
+    for index, image in enumerate([*X, *X, *X, X[0, :9]]):
+        Image.fromarray(np.uint8(255 * image[..., 0])).save(tmp_path / f"{index:02}.png")
+    assert pools.ImagePool.of(tmp_path, None, 0).shape == X.shape[1:]
+    assert_allclose(trained(tmp_path), trained(data.load_images(tmp_path)), atol=1e-4)
+
+
 def test_files_are_not_rescaled_twice(tmp_path):
     Image.fromarray(np.uint8(255 * X[0, ..., 0])).save(tmp_path / "image.png")
     model = keras.Sequential([keras.layers.Rescaling(1 / 255), layers.LinearEncoder(2, 3)])
@@ -332,8 +329,3 @@ def test_rounding_errors_do_not_become_filters(x, side, method):
     model = keras.Sequential([layers.LinearEncoder(4, side, name="low")])
     with pytest.raises(ValueError, match="input of low must vary"):
         pretrain(model, x, **QUICK | {"method": method})
-
-
-def test_kmeans_filters_need_more_than_changes_of_brightness():
-    with pytest.raises(ValueError, match="`patches` must vary"):
-        kmeans_filters(normal(50, 1, 1, 1) + np.zeros((3, 3, 1)), 4)
