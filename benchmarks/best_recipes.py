@@ -1,21 +1,18 @@
-"""Measure the examples' `--recipe best`."""
+"""Train and measure our best recipe for CIFAR-10 or Caltech-101."""
 
 import functools
 from pathlib import Path
 
-from parts import records, splits
-from parts.splits import caltech101_example, cifar10_example
+from parts import best_caltech101, best_cifar10, records, splits
 
 
 def measure(name: str, data: str, work: Path, settings: records.Record) -> records.Record:
     if name == "cifar10":
         split = splits.cifar10(data)
-        model = cifar10_example.train_best(
-            split.train, split.classes, checkpoint_dir=work, **settings
-        )
+        model = best_cifar10.train(split.train, split.classes, checkpoint_dir=work, **settings)
     else:
         split = splits.caltech101(data, 30, settings["seed"], extend_edges=True)
-        model = caltech101_example.train_best(split.train, split.classes, **settings)
+        model = best_caltech101.train(split.train, split.classes, **settings)
     work.mkdir(parents=True, exist_ok=True)
     model.save(work / "model.keras")
     return splits.scores(model, split)
@@ -28,8 +25,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="also of the splits")
     args = parser.parse_args()
     recipe = {
-        "cifar10": {"width": cifar10_example.WIDTH, "epochs": cifar10_example.EPOCHS},
-        "caltech101": {"width": caltech101_example.WIDTH},
+        "cifar10": {"width": best_cifar10.WIDTH, "epochs": best_cifar10.EPOCHS},
+        "caltech101": {"width": best_caltech101.WIDTH},
     }[args.name]
     for seed in args.seeds:
         name, settings = f"best-{args.name}-seed-{seed}", recipe | {"seed": seed}

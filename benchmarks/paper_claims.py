@@ -8,11 +8,10 @@ does best on held-out training images.
 import functools
 
 import keras
-import paper_tables as tables
+from parts import paper_tables as tables
 from parts import records, splits
 
 import keras_contrast as kc
-from keras_contrast.scripts._recognition import draw_filters, score
 
 STARTS, RATES = ("RR", "UU", "DD"), (1e-3, 5e-3)
 EPOCHS = {1000: 12, 5000: 5}
@@ -29,19 +28,19 @@ def measure(split: splits.Split, start: str, labels: int, work) -> records.Recor
     fit = functools.partial(kc.training.fit_protocol, model, x[few], y[few], verbose=2)
     logs = fit(start, ridges=(0.1, 0.3, 1.0), unlabelled=x[rest] if start == "UU" else None)
     work.mkdir(parents=True, exist_ok=True)
-    draw_filters(model, work)
-    record = {"logs": logs, "frozen": score(model, split.test), "held_out": []}
+    tables.draw_filters(model, work)
+    record = {"logs": logs, "frozen": splits.score(model, split.test), "held_out": []}
 
     model.classifier.set_weights(untrained)
     weights, tuned = model.get_weights(), []
     for rate in RATES:
         model.set_weights(weights)
         fit("R+R+", epochs=EPOCHS[labels], batch_size=BATCH, learning_rate=rate)
-        record["held_out"].append(score(model, held_out))
+        record["held_out"].append(splits.score(model, held_out))
         tuned.append(model.get_weights())
     best = max(range(len(RATES)), key=record["held_out"].__getitem__)
     model.set_weights(tuned[best])
-    return record | {"rate": RATES[best], "fine_tuned": score(model, split.test)}
+    return record | {"rate": RATES[best], "fine_tuned": splits.score(model, split.test)}
 
 
 if __name__ == "__main__":

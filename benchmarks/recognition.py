@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import paper_tables as tables
+from parts import paper_tables as tables
 from parts import records, splits
 
 import keras_contrast as kc
-from keras_contrast.scripts._recognition import draw_filters, score
 
 ROWS = {1: [1, 2, 6, 9, 10, 11], 2: [1, 2, 3, 4, 8, 9, 10, 11], 3: [1, 2]}
 LAMBDAS, SEARCHED_ROW = [0, 0.04, 0.4, 4], {1: 2, 2: 4}
@@ -32,7 +31,7 @@ class ProtocolHyperModel(kc.tuning.RecognizerHyperModel):
 
     def fit(self, hp: Any, model: keras.Model, x: Any, y: Any, **options: Any) -> float:
         self.train(model, data=(x, y))
-        return score(model, options["validation_data"])
+        return splits.score(model, options["validation_data"])
 
 
 def one_pass(split: splits.Split, encoder: str) -> records.Record:
@@ -43,7 +42,7 @@ def one_pass(split: splits.Split, encoder: str) -> records.Record:
     model = kc.models.cifar10_network(encoder=encoder, preprocessing=preprocessing, seed=0)
     model.compile("adam")
     model.fit(split.train[0][:16_000], split.train[1][:16_000], batch_size=64, verbose=0)
-    return {"test": score(model, split.test)}
+    return {"test": splits.score(model, split.test)}
 
 
 def search_lambda(
@@ -93,7 +92,7 @@ def measure(number: int, split: splits.Split, seed: int, args: argparse.Namespac
             model, row, split.train, budget, checkpoint_dir=args.work / name, verbose=2
         )
         model.save(args.work / f"{name}.keras")
-        draw_filters(model, args.work / name)
+        tables.draw_filters(model, args.work / name)
         return splits.scores(model, split) | {"logs": logs}
 
     settings = row._asdict() | budget.settings(row) | {"seed": seed, "lambda_l1": lambda_l1}

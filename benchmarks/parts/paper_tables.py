@@ -1,14 +1,11 @@
-"""The rows of Tables 1 to 3 of Jarrett et al., and how to run one.
-
-An example has to run alone, so `cifar10.py` and `caltech101.py` restate what their `--row` needs. A
-test holds them to the settings here.
-"""
+"""The rows of Tables 1 to 3 of Jarrett et al., and how to run one."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from parts import splits
 
 import keras_contrast as kc
@@ -192,3 +189,16 @@ def budget(table: int, row: Row, **changes: Any) -> Budget:
         learning_rate=shared.learning_rate / slowing,
         weight_decay=shared.weight_decay * slowing,
     )
+
+
+def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
+    """Figures 1 and 2: each stage's kernels, a sheet for each input channel of the first."""
+    for number, stage in enumerate(model.stages, 1):
+        kernels = np.transpose(keras.ops.convert_to_numpy(stage.encoder.kernel), (2, 3, 0, 1))
+        table = stage.encoder.connection_table
+        if len(table) == 3:
+            sheets = {f"-{name}": kernels[i, table[i]] for i, name in enumerate("YUV")}
+        else:
+            sheets = {"": kernels[table][:256]}
+        for suffix, sheet in sheets.items():
+            kc.plots.filter_sheet(sheet).savefig(folder / f"stage-{number}{suffix}.png")
