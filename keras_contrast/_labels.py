@@ -80,5 +80,10 @@ def label_crossentropy(y: Tensor, logits: Tensor, smoothing: float = 0.0) -> Ten
     return alarm - ops.sum(labels * ops.log_softmax(logits), 1)
 
 
+@serializable
+def probability_crossentropy(y: Tensor, probabilities: Tensor) -> Tensor:
+    return label_crossentropy(y, ops.log(widen(probabilities) + 1e-7))
+
+
 def is_correct(labels: Tensor, logits: Tensor) -> Tensor:
     return ops.cast(ops.equal(ops.argmax(labels, 1), ops.argmax(logits, 1)), "float32")
