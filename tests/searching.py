@@ -2,12 +2,14 @@
 
 import keras
 import numpy as np
+import pytest
 
 from keras_contrast import layers, models, tuning
 
 X = (np.random.default_rng(0).laplace(size=(64, 4)) / np.sqrt(2)).astype("float32")
 Y = np.arange(64) % 2
 FIT = {"batch_size": 64, "verbose": 0}
+any_winner = pytest.mark.filterwarnings("ignore:The winner is at the edge")
 
 
 def eager(model):

@@ -8,16 +8,20 @@ from typing import Any
 import keras_tuner
 import numpy as np
 from scipy.spatial import distance
+from scipy.stats import qmc
 
 from keras_contrast._types import Array, Config
 
-_SHUFFLES = 100
 # The share of an interval that may stay untried at either end without a warning.
 _MARGIN = 0.2
 
 
 def _is_interval(hp: Any) -> bool:
     return hasattr(hp, "min_value")
+
+
+def _is_ordered(hp: Any) -> bool:
+    return _is_interval(hp) or getattr(hp, "ordered", False)
 
 
 def _is_continuous(hp: Any) -> bool:
@@ -64,12 +68,9 @@ def _latin_hypercube(count: int, dimensions: int) -> Array:
     """Points that take `count` evenly spaced places on every axis, and lie far apart."""
     if count == 1:
         return np.full((1, dimensions), 0.5)
-    even, random = np.linspace(0, 1, count), np.random.RandomState(0)
-    designs = (
-        np.stack([even, *(random.permutation(even) for _ in range(dimensions - 1))], 1)
-        for _ in range(_SHUFFLES)
-    )
-    return max(designs, key=lambda design: distance.pdist(design).min())
+    centres = qmc.LatinHypercube(dimensions, scramble=False, optimization="random-cd", seed=0)
+    places = np.floor(count * centres.random(count)) / (count - 1)
+    return places[places[:, 0].argsort()]
 
 
 def plan(space: keras_tuner.HyperParameters, budget: int) -> list[Config]:
@@ -115,6 +116,22 @@ def left_out(space: keras_tuner.HyperParameters, tried: list[Config]) -> Iterato
                 yield f"{hp.name} from {hp.min_value:g} to {min(values):.3g}"
             if _place_of(hp, max(values)) < 1 - _MARGIN:
                 yield f"{hp.name} from {max(values):.3g} to {hp.max_value:g}"
+
+
+def edges(space: keras_tuner.HyperParameters, trials: list[Any], best: Any) -> Iterator[str]:
+    """The numbers of the `best` trial that are the least or the most of three or more tried.
+
+    Zero does not count, since there is nothing below it, nor does a score that ties.
+    """
+    for name in dict.fromkeys(hp.name for hp in space.space if _is_ordered(hp)):
+        value = best.hyperparameters.values.get(name)
+        others = [t for t in trials if t.hyperparameters.values.get(name, value) != value]
+        values = {trial.hyperparameters[name] for trial in others}
+        if value and len(values) > 1 and all(trial.score != best.score for trial in others):
+            if value < min(values):
+                yield f"{name}={value:g}, the lowest value tried"
+            elif value > max(values):
+                yield f"{name}={value:g}, the highest value tried"
 
 
 def combinations_left_out(space: keras_tuner.HyperParameters, tried: list[Config]) -> Iterator[str]:

@@ -8,8 +8,10 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._checks import named_arguments
-from keras_contrast._labels import label_crossentropy
+from keras_contrast._labels import label_crossentropy, probability_crossentropy
 from keras_contrast._types import Array, Config
+from keras_contrast.models import Recognizer
+from keras_contrast.tuning import _softmax
 from keras_contrast.tuning._internals import SaveBestEpoch
 
 Range = Sequence[float]
@@ -29,6 +31,26 @@ def _values(name: str, given: Range) -> tuple[float, float] | list[float]:
         raise _checks.invalid(name, given, "a (low, high) tuple with low below high")
     # A logarithmic scale has no zero, so such an interval becomes a grid.
     return (low, high) if low else [0.0, *(float(f"{high * s:.2g}") for s in _HALF_DECADES)]
+
+
+def _draw(hp: keras_tuner.HyperParameters, name: str, values: Range) -> float:
+    if isinstance(values, list):
+        return hp.Choice(name, values, ordered=True)
+    return hp.Float(name, *values, sampling="log")
+
+
+class FunctionHyperModel(keras_tuner.HyperModel):
+    """keras-tuner's plain function of `hp`."""
+
+    # `val_loss` would contain the penalty that is being searched.
+    objective = "val_accuracy"
+
+    def __init__(self, build_model: Callable[[keras_tuner.HyperParameters], keras.Model]) -> None:
+        super().__init__()
+        self.build_model = build_model
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        return self.build_model(hp)
 
 
 class RangeHyperModel(keras_tuner.HyperModel):
@@ -56,21 +78,17 @@ class RangeHyperModel(keras_tuner.HyperModel):
         return {"score": self._score}
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        # A tuner silently reloads whatever search its directory holds; this is the first place
-        # where one can notice.
-        space = f"{type(self).__name__}({self.ranges})" + (" by score" if self._score else "")
-        if hp.Fixed("space", space) != space:
+        own = keras_tuner.HyperParameters()
+        for name, values in self.ranges.items():
+            _draw(own, name, values)
+        # A bare tuner silently reloads whatever search its directory holds; this is the first
+        # place where one can notice.
+        if any(a.name == b.name and repr(a) != repr(b) for a in hp.space for b in own.space):
             raise keras_tuner.errors.FatalValueError(
-                f"The tuner's directory holds another search than {space}. Choose another "
+                f"The tuner's directory holds another search than {self.ranges}. Choose another "
                 "`project_name`, or pass `overwrite=True`."
             )
-        values = [
-            hp.Choice(name, values, ordered=True)
-            if isinstance(values, list)
-            else hp.Float(name, *values, sampling="log")
-            for name, values in self.ranges.items()
-        ]
-        model = self.build_model(*values)
+        model = self.build_model(*(_draw(hp, *each) for each in self.ranges.items()))
         if not model.compiled:
             self._compile(model)
         return model
@@ -109,8 +127,8 @@ class RecognizerHyperModel(RangeHyperModel):
     tuple that starts at 0 becomes zero and seven values over the three decades below `high`.
 
     Args:
-        build_model: Takes `lambda_l1` and returns a new model that outputs logits. One that is
-            not compiled gets Adam, cross-entropy and accuracy.
+        build_model: Takes `lambda_l1` and returns a new model. One that is not compiled gets
+            Adam, cross-entropy and accuracy; it must output logits or end in a softmax layer.
         lambda_l1: The range.
         score: Takes the trained model and returns a number, to be maximised in place of the
             usual objective. It runs once a trial, and `fit` then needs no validation data.
@@ -126,7 +144,21 @@ class RecognizerHyperModel(RangeHyperModel):
         super().__init__(build_model, score, lambda_l1=lambda_l1)
 
     def _compile(self, model: keras.Model) -> None:
-        model.compile("adam", label_crossentropy, metrics=["accuracy"])
+        loss = probability_crossentropy if _softmax.ends_in_softmax(model) else label_crossentropy
+        model.compile("adam", loss, metrics=["accuracy"])
+
+    def fit(
+        self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any
+    ) -> Any:
+        named = named_arguments(keras.Model.fit.__get__(model), args, kwargs)
+        if model.loss is label_crossentropy and not isinstance(model, Recognizer):
+            named["x"], inputs = _softmax.first_inputs(named["x"])
+            if _softmax.are_probabilities(_batches.to_numpy(model(inputs))):
+                raise keras_tuner.errors.FatalValueError(
+                    f"{model.name} outputs probabilities, but not from a last layer that is a "
+                    "softmax. Compile it in `build_model`, with a loss for probabilities."
+                )
+        return super().fit(hp, model, **named)
 
 
 class ContrastiveNoiseHyperModel(RangeHyperModel):

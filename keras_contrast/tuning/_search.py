@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from keras_contrast import _checks
 from keras_contrast._monitoring import DIRECTIONS
 from keras_contrast._types import Array
 from keras_contrast.tuning import _coverage, _records, _tuners
-from keras_contrast.tuning._hypermodels import RangeHyperModel
+from keras_contrast.tuning._hypermodels import FunctionHyperModel, RangeHyperModel
 from keras_contrast.tuning._internals import create_objective
 
 _TUNERS: dict[str, type[_tuners.Tuner]] = {
@@ -29,7 +30,7 @@ _DIRECTIONS = {**DIRECTIONS, "denoising_error": "min", "score": "max"}
 
 
 def search(
-    hypermodel: keras_tuner.HyperModel,
+    hypermodel: keras_tuner.HyperModel | Callable[[keras_tuner.HyperParameters], keras.Model],
     x: Any,
     y: Any = None,
     *,
@@ -44,12 +45,13 @@ def search(
 ) -> keras_tuner.Tuner:
     """Run or resume a search with one of keras-tuner's tuners, and return that tuner.
 
-    It warns of trials that failed and of values that the budget left out, and raises if every
-    trial failed. The same call again retries the failed trials and goes on; a call with other
-    models, data or settings is refused.
+    It warns of trials that failed, of values that the budget left out and of a winner at the edge
+    of its range, and raises if every trial failed. The same call again retries the failed trials
+    and goes on; a call with other models, data or settings is refused.
 
     Args:
-        hypermodel: One of this module's hypermodels, or any `keras_tuner.HyperModel`.
+        hypermodel: A function of `hp` that returns a compiled model, one of this module's
+            hypermodels, or any `keras_tuner.HyperModel`.
         x: As in `fit`.
         y: As in `fit`.
         directory: Where the trials are kept.
@@ -59,12 +61,14 @@ def search(
         epochs: Epochs for each trial; the most, for Hyperband.
         seed: Seeds the tuner's choice of values. The models draw their own weights.
         overwrite: Whether to discard the trials in `directory`.
-        objective: A logged metric's name, or an `Objective`. By default it is the hypermodel's
-            `objective` if it has one, or else `"val_loss"`.
+        objective: A logged metric's name, or an `Objective`. By default it is `"val_accuracy"`
+            for a function, a hypermodel's `objective` if it has one, or else `"val_loss"`.
         **fit_arguments: Passed to `fit`. Without a `score`, they must provide validation data.
     """
     if not isinstance(hypermodel, keras_tuner.HyperModel):
-        raise _checks.invalid("hypermodel", hypermodel, "a keras_tuner.HyperModel")
+        if not callable(hypermodel) or isinstance(hypermodel, keras.layers.Layer | type):
+            raise _checks.invalid("hypermodel", hypermodel, "a function of `hp`, or a HyperModel")
+        hypermodel = FunctionHyperModel(hypermodel)
     tuner_class = _TUNERS[_checks.choice("tuner", tuner, _TUNERS)]
     max_trials, epochs = (
         _checks.integer("max_trials", max_trials),
@@ -93,6 +97,7 @@ def search(
             shutil.rmtree(instance.project_dir)
     _report_failures(instance)
     _report_left_out(instance)
+    _report_edges(instance)
     return instance
 
 
@@ -130,7 +135,7 @@ def _report_failures(tuner: keras_tuner.Tuner) -> None:
 
 def _label(trial: Any) -> str:
     values = trial.hyperparameters.values.items()
-    return ", ".join(f"{k}={v}" for k, v in values if k != "space" and not k.startswith("tuner/"))
+    return ", ".join(f"{k}={v}" for k, v in values if not k.startswith("tuner/"))
 
 
 def _cause(traceback: str) -> str:
@@ -151,6 +156,17 @@ def _report_left_out(tuner: keras_tuner.Tuner) -> None:
         warnings.warn(
             f"The search's {len(tried)} trials left out {'; '.join(missing)}. Raise `{budget}`, "
             "or narrow the ranges.",
+            stacklevel=3,
+        )
+
+
+def _report_edges(tuner: keras_tuner.Tuner) -> None:
+    trials = [trial for trial in tuner.oracle.trials.values() if trial.status == "COMPLETED"]
+    (best,) = tuner.oracle.get_best_trials()
+    if edges := list(_coverage.edges(tuner.oracle.get_space(), trials, best)):
+        warnings.warn(
+            f"The winner is at the edge of the search, with {'; '.join(edges)}. A better value "
+            "may lie beyond it.",
             stacklevel=3,
         )
 

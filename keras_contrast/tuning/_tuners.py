@@ -2,7 +2,6 @@
 
 import gc
 import math
-import warnings
 import weakref
 from pathlib import Path
 from typing import Any
@@ -108,10 +107,9 @@ class Tuner(keras_tuner.Tuner):
         model = self._try_build(hp)
         _records.record_candidate(checkpoint.parent, model)
         if shared := [w.name for w in model.trainable_weights if id(w) in self._trained]:
-            warnings.warn(
-                f"Each trial goes on from the last one's weights {shared}, so their scores cannot "
-                "be compared. Make new layers for each model, or freeze those that they share.",
-                stacklevel=2,
+            raise keras_tuner.errors.FatalValueError(
+                f"This trial would go on from the last one's weights {shared}, so their scores "
+                "could not be compared. Make new layers for each model, or freeze the shared ones."
             )
         if promoted_from := hp.values.get("tuner/trial_id"):
             self._restore(model, promoted_from)

@@ -1,12 +1,12 @@
 import keras_tuner
 import numpy as np
 import pytest
-from searching import X, Y, contrastive, dpsd, run, tried
+from searching import X, Y, any_winner, contrastive, dpsd, run, tried
 
 from keras_contrast import tuning
 from keras_contrast.tuning import _coverage
 
-pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager, any_winner]
 
 
 def test_the_default_search_spans_both_of_dpsds_ranges(tmp_path, untrained):

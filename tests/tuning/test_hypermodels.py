@@ -45,6 +45,43 @@ def test_keras_tuners_own_tuners(tuner_class, budget, name, tmp_path):
         assert best.evaluate(X, Y, **FIT)[1] == pytest.approx(scores.max())
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda: [keras.layers.Dense(2)],
+        lambda: [keras.layers.Dense(2, "softmax")],
+        lambda: [keras.layers.Dense(2), keras.layers.Softmax()],
+        lambda: [keras.Sequential([keras.layers.Dense(2), keras.layers.Activation("softmax")])],
+    ],
+)
+def test_the_softmax_is_applied_once(ending):
+    hypermodel = tuning.RecognizerHyperModel(lambda _: keras.Sequential(ending()))
+    model = hypermodel.build(keras_tuner.HyperParameters())
+    model.build(X.shape)
+    kernel, bias = model.get_weights()
+    logits = X.astype("float64") @ kernel + bias
+    expected = np.mean(np.log(np.exp(logits).sum(1)) - logits[np.arange(64), Y])
+    for labels in (Y, np.eye(2)[Y]):
+        assert array(model.loss(labels, model(X))).mean() == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_hidden_softmax_is_refused(streamed, tmp_path):
+    def search(activation):
+        hypermodel = tuning.RecognizerHyperModel(
+            lambda _: keras.Sequential([keras.layers.Dense(2), keras.layers.Lambda(activation)]),
+            [0],
+            score=lambda model: model.optimizer.iterations.numpy(),
+        )
+        data = ((batch for batch in [(X, Y)]),) if streamed else (X, Y)
+        options = {"epochs": 1, "shuffle": False, **FIT}
+        return tuning.search(hypermodel, *data, directory=tmp_path, **options)
+
+    with pytest.raises(ValueError, match="outputs probabilities"):
+        search(keras.ops.softmax)
+    assert tuning.trial_scores(search(keras.ops.negative), "lambda_l1")[1] == [1]
+
+
 def test_the_default_range_spans_decades_and_includes_zero():
     values = tuning.RecognizerHyperModel(recognizer).ranges["lambda_l1"]
     assert values == [0, 0.01, 0.032, 0.1, 0.32, 1, 3.2, 10]

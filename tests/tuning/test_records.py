@@ -4,12 +4,12 @@ import keras
 import keras_tuner
 import pytest
 from saved import searches
-from searching import X, contrastive, run, tried
+from searching import X, any_winner, contrastive, run, tried
 from support import normal
 
 from keras_contrast import layers, tuning
 
-pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager, any_winner]
 
 
 def test_another_search_in_the_same_directory_is_refused(tmp_path):

@@ -2,12 +2,12 @@ import keras
 import keras_tuner
 import numpy as np
 import pytest
-from searching import X, Y, contrastive, dpsd, eager, run, tried
+from searching import X, Y, any_winner, contrastive, dpsd, eager, run, tried
 from support import array
 
 from keras_contrast import layers, models, tuning
 
-pytestmark = [pytest.mark.on("torch"), pytest.mark.eager]
+pytestmark = [pytest.mark.on("torch"), pytest.mark.eager, any_winner]
 
 
 @pytest.mark.on("tensorflow", "jax")
@@ -32,14 +32,14 @@ def test_a_search_in_which_every_trial_fails_is_loud(tmp_path):
         run(tmp_path, tuning.ContrastiveNoiseHyperModel(contrastive, [1, 2]), x=X * np.nan)
 
 
-def test_trials_that_share_weights_are_announced(tmp_path):
+def test_trials_that_share_weights_are_refused(tmp_path):
     encoder = layers.TanhEncoder(3, seed=0)
 
     def build(lambda_l1):
         return eager(models.Recognizer([models.Stage(encoder, None, lambda_l1=lambda_l1)], 2))
 
     options = {"y": Y, "validation_data": (X, Y), "overwrite": True}
-    with pytest.warns(UserWarning, match="goes on from the last one's .*kernel"):
+    with pytest.raises(ValueError, match=r"go on from the last one's .*kernel"):
         run(tmp_path, tuning.RecognizerHyperModel(build, [0, 1]), **options)
     encoder.trainable = False
     run(tmp_path, tuning.RecognizerHyperModel(build, [0, 1]), **options)
@@ -141,8 +141,50 @@ def test_a_users_own_hypermodel(tmp_path):
         run(tmp_path / "absent", Stock(), objective="val_accuracy", **options)
     with pytest.raises(ValueError, match="`name` must be one of 'bias'"):
         tuning.trial_scores(tuner, "u0")
-    with pytest.raises(ValueError, match=r"must be a keras_tuner\.HyperModel"):
-        run(tmp_path, contrastive)
+    with pytest.raises(ValueError, match="must be a function of `hp`, or a HyperModel"):
+        run(tmp_path, contrastive(1))
+
+
+def test_a_plain_function_with_sparsity_as_its_objective(tmp_path):
+    def build_model(hp, units=8):
+        start = keras.initializers.GlorotUniform(seed=0)
+        hidden = keras.layers.Dense(units, "relu", kernel_initializer=start)
+        penalty = layers.SparseState(hp.Choice("lambda_l1", [0.0, 10.0]))
+        model = keras.Sequential([hidden, penalty, keras.layers.Dense(2, "softmax")])
+        loss = "sparse_categorical_crossentropy"
+        model.compile(keras.optimizers.Adam(0.2), loss, metrics=["accuracy"], run_eagerly=True)
+        return model
+
+    options = {"y": Y, "validation_data": (X, Y), "epochs": 6}
+    assert run(tmp_path / "a", build_model, **options).oracle.objective.name == "val_accuracy"
+    options |= {"objective": "val_sparsity", "callbacks": [layers.SparseState.logger(X)]}
+    for _ in ("run", "resumed"):
+        tuner = run(tmp_path, build_model, **options)
+        plain, penalised = tuning.trial_scores(tuner, "lambda_l1")[1]
+        assert plain < 0.8 < penalised
+    assert np.mean(array(tuner.get_best_models()[0].layers[0](X)) == 0) == pytest.approx(penalised)
+    with pytest.raises(ValueError, match="differs in model"):
+        run(tmp_path, lambda hp: build_model(hp, 9), **options)
+
+
+@pytest.mark.parametrize(
+    ("errors", "edge"),
+    [
+        ({1: 3, 2: 2, 4: 1}, "u0=4, the highest"),
+        ({1: 1, 2: 2, 4: 3}, "u0=1, the lowest"),
+        ({1: 2, 2: 1, 4: 3}, None),
+        ({1: 2, 2: 1, 4: 1}, None),
+        ({0: 1, 2: 2, 4: 3}, None),
+    ],
+)
+def test_a_winner_at_the_edge_is_reported(errors, edge, tmp_path, monkeypatch, recwarn):
+    monkeypatch.setattr(
+        tuning.ContrastiveNoiseHyperModel, "fit", lambda _, hp, *args, **kwargs: errors[hp["u0"]]
+    )
+    tuner = run(tmp_path, tuning.ContrastiveNoiseHyperModel(contrastive, list(errors)))
+    reports = [str(each.message) for each in recwarn if "at the edge" in str(each.message)]
+    assert [edge in report for report in reports] == [True] * bool(edge)
+    assert list(tuner.get_best_hyperparameters()[0].values) == ["u0"]
 
 
 def test_a_hypermodel_with_its_own_training_loop(tmp_path):
