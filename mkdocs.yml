@@ -50,5 +50,4 @@ nav:
       - tuning: api/tuning.md
       - data: api/data.md
       - analysis, plots: api/analysis.md
-      - scripts: api/scripts.md
   - Contributing: contributing.md

@@ -1,51 +1,52 @@
-"""Learn a dictionary, and an encoder that predicts its sparse codes."""
+"""Learn a dictionary, and an encoder that predicts its sparse codes.
+
+tune_l1.py trains the same model with labels.
+"""
 
 import argparse
+import math
+import time
+from pathlib import Path
 
 import keras
 import numpy as np
 
 import keras_contrast as kc
-from keras_contrast import scripts
 
+PATCHES, BATCH = 60_000, 256
 
-def learn(
-    patches: np.ndarray, labels: np.ndarray | None, epochs: int, seed: int, **options: object
-) -> kc.models.DPSD:
-    model = kc.models.DPSD(kc.layers.LISTAEncoder(100, seed=seed), seed=seed, **options)
-    steps = epochs * max(1, len(patches) // 256)
-    model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, steps)))
-    model.fit(patches, labels, batch_size=256, epochs=epochs)
-    return model
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", help="a folder of pictures (default: scikit-image's photographs)")
+parser.add_argument("--epochs", type=int, default=8)
+parser.add_argument("--output", type=Path, default=time.strftime("outputs/dpsd-%m%d-%H%M%S"))
+args = parser.parse_args()  # In a notebook, parse_args([]).
+args.output.mkdir(parents=True)  # The folder must be new, so no earlier result is lost.
+keras.utils.set_random_seed(0)
 
+# Data: patches of contrast-normalised pictures
+if args.data:
+    images = kc.data.load_images(args.data, grey=True, limit=200)
+else:
+    images = kc.data.sample_photographs()
+normalize = kc.layers.LocalContrastNorm()
+images = [keras.ops.convert_to_numpy(normalize(image[None]))[0] for image in images]
+patches = kc.data.extract_patches(images, 12, PATCHES + 1000, seed=0)
+train, validation = np.split(patches, [PATCHES])
 
-def main(args: argparse.Namespace) -> None:
-    if args.labelled:
-        (images, labels), (held_out, truth), classes = scripts.labelled(args, 32)
-        normalize = kc.layers.LocalContrastNorm()
-        images, held_out = (keras.ops.convert_to_numpy(normalize(x)) for x in (images, held_out))
-        patches, origins = kc.data.extract_patches(
-            images, 12, args.patches, args.seed, return_indices=True
-        )
-        options = {"num_classes": classes, "classifier_input": args.classifier_input}
-        model = learn(patches, labels[origins], args.epochs, args.seed, l1=args.l1, **options)
-        guesses = model.classify(held_out[:, 10:22, 10:22]).argmax(1)
-        print(f"Accuracy on held-out patches: {np.mean(guesses == truth):.1%}")
-    else:
-        images = scripts.photographs(args, normalize=True)
-        patches = kc.data.extract_patches(images, 12, args.patches, args.seed)
-        model = learn(patches, None, args.epochs, args.seed, l1=args.l1)
-    some = patches[:1000]
-    excess = model.energy(some, model.predict(some, verbose=0)).sum() / model.energy(some).sum() - 1
-    print(f"The encoder's codes cost {excess:.1%} more than the best ones")
-    model.save(args.output / "model.keras")
-    kc.plots.filter_sheet(model.dictionary).savefig(args.output / "dictionary.png")
+# Model. A larger l1 gives sparser codes.
+model = kc.models.DPSD(kc.layers.LISTAEncoder(100, seed=0), l1=2.0, seed=0)
 
+# Train
+steps = args.epochs * math.ceil(PATCHES / BATCH)
+model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, steps)))
+model.fit(train, batch_size=BATCH, epochs=args.epochs)
+model.save(args.output / "model.keras")
 
-if __name__ == "__main__":
-    parser = scripts.parser(__doc__, epochs=8, data="photographs, or textures with --labelled")
-    parser.add_argument("--patches", type=scripts.positive, default=60_000)
-    parser.add_argument("--l1", type=float, default=2.0)
-    parser.add_argument("--labelled", action="store_true", help="use the label term")
-    parser.add_argument("--classifier-input", choices=["signed", "magnitude"], default="magnitude")
-    scripts.run(main, parser)
+# Evaluate: the encoder takes one step, where the best codes take many.
+codes = model.predict(validation, batch_size=1000, verbose=0)
+excess = model.energy(validation, codes).sum() / model.energy(validation).sum() - 1
+error = np.square(model.decode(codes) - validation).sum() / np.square(validation).sum()
+print(f"The encoder's codes explain {1 - error:.1%} of the variance")
+print(f"Their energy is {excess:.1%} above that of the best codes")
+kc.plots.filter_sheet(model.dictionary).savefig(args.output / "dictionary.png")
+print(f"Results are in {args.output}")

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from skimage.metrics import peak_signal_noise_ratio
 
 import keras_contrast as kc
-from keras_contrast import scripts
 
 LABELS = (2, 5, 10, 20)
 
@@ -89,8 +88,8 @@ def find_defects(epochs: int) -> Figure:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patches", type=scripts.positive, default=12_000, help="for the features")
-    parser.add_argument("--epochs", type=scripts.positive, default=40, help="for the detector")
+    parser.add_argument("--patches", type=int, default=12_000, help="for the features")
+    parser.add_argument("--epochs", type=int, default=40, help="for the detector")
     parser.add_argument("--output", type=Path, default=Path("outputs/tour"))
     args = parser.parse_args()
     args.output.mkdir(parents=True, exist_ok=True)

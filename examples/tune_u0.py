@@ -1,87 +1,70 @@
-"""Search for the width of the symmetric logistic's flat zone, u0.
-
-Each trial learns features without labels, and is scored by the accuracy of a linear classifier
-that is fitted to them from a few labels.
-"""
+"""Search for u0, the width of the symmetric logistic's flat zone, with keras-tuner."""
 
 import argparse
-from collections.abc import Callable, Sequence
+import math
+import time
+from pathlib import Path
 
 import keras
+import keras_tuner
 import numpy as np
 
 import keras_contrast as kc
-from keras_contrast import scripts
 
-U0 = [1, 2, 4, 8, 16]
-Labelled = tuple[np.ndarray, np.ndarray]
-Problem = tuple[np.ndarray, Callable[[float], keras.Model]]
+U0 = [2, 4, 8, 16, 32]
+PATCHES, BATCH = 60_000, 1000
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--data", help="a folder of pictures (default: scikit-image's photographs)")
+parser.add_argument("--epochs", type=int, default=10)
+parser.add_argument("--output", type=Path, default=time.strftime("outputs/u0-%m%d-%H%M%S"))
+args = parser.parse_args()  # In a notebook, parse_args([]).
+args.output.mkdir(parents=True)  # The folder must be new, so no earlier result is lost.
+keras.utils.set_random_seed(0)
 
-def problem(args: argparse.Namespace, images: Sequence[np.ndarray], side: int = 14) -> Problem:
-    patches = kc.data.extract_patches(images, side, args.patches, args.seed)
-    whitening = kc.layers.Whitening(49, remove_dc=True)
-    whitening.adapt(patches)
-
-    def build(u0: float) -> keras.Model:
-        g = kc.layers.SymmetricLogistic(u0)
-        return kc.models.ContrastiveNoise(nonlinearity=g, whitening=whitening, seed=args.seed)
-
-    return patches, build
-
-
-def few_label_score(
-    few: Labelled, held_out: Labelled, classes: int
-) -> Callable[[kc.models.ContrastiveNoise], float]:
-    def score(model: kc.models.ContrastiveNoise) -> float:
-        features = [model.as_layer(strides=2), kc.layers.PyramidAvgPool((3, 1))]
-        classifier = keras.Sequential([*features, keras.layers.Dense(classes)])
-        kc.training.fit_ridge_classifier(classifier, *few, verbose=0)
-        return np.mean(classifier.predict(held_out[0], verbose=0).argmax(1) == held_out[1])
-
-    return score
+# Data
+if args.data:
+    images = kc.data.load_images(args.data, grey=True, limit=200)
+else:
+    images = kc.data.sample_photographs()
+patches = kc.data.extract_patches(images, 14, PATCHES, seed=0)
+whitening = kc.layers.Whitening(49, remove_dc=True)
+whitening.adapt(patches)
+validation, train = np.split(patches, [PATCHES // 5])
 
 
-def main(args: argparse.Namespace) -> None:
-    args.error_rate |= scripts.resumes_search_with(args, "validation_split")
-    if not args.error_rate:
-        try:
-            train, held_out, classes = scripts.labelled(args, args.size)
-        except ValueError as error:
-            print(f"Scoring by the error rate, for want of labels: {error}")
-            args.error_rate = True
-    if args.error_rate:
-        patches, build = problem(args, scripts.photographs(args))
-        score, options = None, {"validation_split": 0.2}
-    else:
-        x, y = train
-        patches, build = problem(args, x, side=8)
-        few = np.concatenate(
-            [np.flatnonzero(y == label)[: args.per_class] for label in range(classes)]
-        )
-        score, options = few_label_score((x[few], y[few]), held_out, classes), {}
-
-    tuner = kc.tuning.search(
-        kc.tuning.ContrastiveNoiseHyperModel(build, U0, score=score),
-        patches,
-        directory=args.output,
-        overwrite=args.overwrite,
-        tuner=args.tuner,
-        max_trials=args.trials,
-        epochs=args.epochs,
-        batch_size=1000,
-        **options,
-    )
-    measure = "Validation error" if args.error_rate else "Validation accuracy"
-    scripts.report_search(tuner, "u0", "u0", measure, args.output)
+# Model
+def build_model(hp):
+    nonlinearity = kc.layers.SymmetricLogistic(hp.Choice("u0", U0))
+    model = kc.models.ContrastiveNoise(100, nonlinearity, whitening=whitening, seed=0)
+    steps = args.epochs * math.ceil(len(train) / BATCH)
+    rates = keras.optimizers.schedules.CosineDecay(0.05, steps)
+    # XLA would compile anew in each trial, which takes longer than these few steps.
+    model.compile(keras.optimizers.Adam(rates), jit_compile=False)
+    return model
 
 
-if __name__ == "__main__":
-    parser = scripts.search_parser(__doc__, epochs=15, data="crops of three textures")
-    parser.add_argument("--patches", type=scripts.positive, default=60_000)
-    parser.add_argument(
-        "--error-rate",
-        action="store_true",
-        help="score by the errors in telling patches from noise, which needs no labels",
-    )
-    scripts.run(main, parser)
+# Search for the fewest errors in telling patches from noise, which needs no labels.
+objective = keras_tuner.Objective("val_error_rate", "min")
+tuner = keras_tuner.GridSearch(build_model, objective, directory=args.output, project_name="trials")
+options = {"epochs": args.epochs, "batch_size": BATCH, "validation_data": (validation,)}
+tuner.search(train, verbose=2, **options)
+
+# Train the winner to keep.
+winner = tuner.get_best_hyperparameters()[0]
+model = build_model(winner)
+model.fit(train, verbose=2, **options)
+model.save(args.output / "model.keras")
+
+# Report
+values, scores = kc.tuning.trial_scores(tuner, "u0")
+for value, score in zip(values, scores, strict=True):
+    print(f"u0={value:g}: {score:.1%} error")
+best = winner["u0"]
+print(f"Best u0: {best:g}")
+if best in (min(U0), max(U0)):
+    print("That is the edge of the range, and a better value may lie beyond it.")
+labels = {"xlabel": "u0", "ylabel": "Validation error"}
+figure = kc.plots.search_curve(values, scores, best=best, log=True, **labels)
+figure.savefig(args.output / "search.png")
+print(f"Results are in {args.output}")

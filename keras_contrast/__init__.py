@@ -18,7 +18,7 @@ if TYPE_CHECKING or not _is_the_command():
     # This registers every class for saving.
     from keras_contrast import analysis, data, layers, models, optimizers, plots, solvers, training
 if TYPE_CHECKING:
-    from keras_contrast import estimators, scripts, tuning
+    from keras_contrast import estimators, tuning
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,7 +29,6 @@ __all__ = [
     "models",
     "optimizers",
     "plots",
-    "scripts",
     "solvers",
     "training",
     "tuning",

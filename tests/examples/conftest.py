@@ -1,5 +1,5 @@
+import re
 import runpy
-import shutil
 import sys
 
 import keras
@@ -17,21 +17,36 @@ EXAMPLES = ROOT / "examples"
 def example(monkeypatch, tmp_path):
     """Runs a copy of an example, alone in its folder, and gives the folder of its results.
 
-    It runs in this process, which spares importing TensorFlow.
+    Keywords replace the constants at its top. It runs in this process, which spares importing
+    TensorFlow, and must draw a figure.
     """
     monkeypatch.chdir(tmp_path)
 
-    def run(command, *more):
+    def run(command, *more, **constants):
         name, *arguments = command.split()
-        script = shutil.copy(EXAMPLES / f"{name}.py", tmp_path)
-        with monkeypatch.context() as patch:
-            for neighbour in [*EXAMPLES.glob("*.py"), *(ROOT / "benchmarks").glob("*.py")]:
-                patch.setitem(sys.modules, neighbour.stem, None)
-            patch.setattr(sys, "argv", [str(script), *arguments, *map(str, more)])
+        source = (EXAMPLES / f"{name}.py").read_text("utf-8")
+        assert all(re.search(rf"^[A-Z_0-9, ]*\b{key}\b.* = ", source, re.M) for key in constants)
+        changes = "".join(f"{key} = {value!r}\n" for key, value in constants.items())
+        script = tmp_path / f"{name}.py"
+        script.write_text(source.replace("\nparser = ", f"\n{changes}parser = "), "utf-8")
+        monkeypatch.setattr(sys, "argv", [str(script), *arguments, *map(str, more)])
+        try:
             runpy.run_path(str(script), run_name="__main__")
-        return tmp_path / "outputs" / name
+        except SystemExit as stop:
+            if stop.code:
+                raise
+        (folder,) = (tmp_path / "outputs").iterdir()
+        drawn = [np.std(data.read_image(figure)) > 0.04 for figure in folder.glob("*.png")]
+        assert set(drawn) == {True}
+        return folder
 
     return run
+
+
+@pytest.fixture
+def printed(capsys):
+    """The numbers that a pattern finds in what was printed."""
+    return lambda pattern: np.array(re.findall(pattern, capsys.readouterr().out), float)
 
 
 @pytest.fixture
@@ -50,7 +65,7 @@ def histories(monkeypatch):
 def save_as_users_do(folder, images, classes):
     """Class folders of JPEGs in mixed modes, with a stray file."""
     for number, (image, name) in enumerate(zip(images, classes, strict=True)):
-        (folder / name).mkdir(exist_ok=True)
+        (folder / name).mkdir(parents=True, exist_ok=True)
         picture = Image.fromarray(np.uint8(255 * image)).convert(["RGB", "L", "CMYK"][number % 3])
         picture.save(folder / name / f"{number}.JPG", quality=95)
     (folder / name / ".DS_Store").write_text("")
@@ -65,13 +80,10 @@ def pictures(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def stripes(tmp_path_factory):
-    """A folder with two classes that only their orientation tells apart, of mixed sizes."""
-    random, images = np.random.default_rng(0), []
-    for number in range(40):
-        side = random.integers(32, 40)
-        wave = np.sin(np.indices((side, side))[number % 2] * 0.8 + random.uniform(0, 2 * np.pi))
-        images.append(0.5 + 0.3 * wave[..., None] + random.uniform(-0.1, 0.1, (side, side, 3)))
-    return save_as_users_do(
-        tmp_path_factory.mktemp("my stripes é"), images, ["flat", "upright"] * 20
-    )
+def textures(tmp_path_factory):
+    """A folder with three classes, split for training and testing."""
+    folder = tmp_path_factory.mktemp("my textures é")
+    for split, count in (("train", 30), ("test", 1)):
+        x, y, names = data.sample_textures(32, count, split=split)
+        save_as_users_do(folder / split, x[..., 0], [names[label] for label in y])
+    return folder

@@ -1,4 +1,3 @@
-import json
 import re
 
 from support import example_marks
@@ -6,15 +5,17 @@ from support import example_marks
 pytestmark = example_marks
 
 
-def test_two_workers_end_with_the_same_dictionary(example, capfd):
-    folder = example("multi_worker_dpsd --patches 512 --epochs 1")
-    first, second = re.findall(r"dictionary: (\d+\.\d{4})", capfd.readouterr().out)
+def test_two_workers_learn_one_dictionary(example, capfd):
+    example("multi_worker_dpsd --epochs 3", PATCHES=1024)
+    report = capfd.readouterr().out
+    first, second = re.findall(r"dictionary: (\d+\.\d{4})", report)
     assert first == second
-    assert (folder / "dictionary.png").exists()
+    before, _, after = map(float, re.findall(r"reconstruction (\d+\.\d\d)", report))
+    assert after < 0.9 * before
 
 
-def test_a_chief_and_two_workers_share_a_search(example):
-    folder = example("distributed_search --patches 1250 --epochs 1 --trials 3")
-    errors = json.loads((folder / "errors.json").read_text())
-    assert len(errors) == 3
-    assert len(set(errors.values())) > 1
+def test_a_chief_and_two_workers_share_a_search(example, capfd):
+    example("distributed_search --epochs 8", PATCHES=5000, TRIALS=2)
+    errors = re.findall(r"u0=\S+: (\S+)% error", capfd.readouterr().out)
+    assert len(errors) == 2
+    assert min(map(float, errors)) < 42

@@ -1,69 +1,31 @@
-import re
+"""An untrained model is at chance in each of these: 33% accuracy, or an error of 50%."""
 
 import keras
 import numpy as np
-import pytest
-from PIL import Image
-from support import example_marks
+from support import array, example_marks
 
 from keras_contrast import data
 
-pytestmark = [*example_marks, pytest.mark.filterwarnings("ignore:The search's .* left out")]
+pytestmark = example_marks
 
 
-def percentages(capsys):
-    lines = re.findall(r"^\w+=([\d.]+): ([\d.]+)%$", capsys.readouterr().out, re.MULTILINE)
-    return {float(value): float(score) for value, score in lines}
+def test_lambda_l1_buys_zeros(example, printed):
+    folder = example("tune_lambda_l1 --epochs 3", LAMBDAS=[0.0, 3.0])
+    (plain, penalised) = printed(r": (\S+)% accuracy, (\S+)% zeros")
+    assert min(plain[0], penalised[0]) > 60
+    assert penalised[1] > plain[1] + 10
+    x, y, _ = data.sample_textures(32, per_class=30, split="test")
+    model = keras.saving.load_model(folder / "model.keras", compile=False)
+    assert np.mean(array(model(x)).argmax(1) == y) > 0.6
 
 
-def accuracy_on(folder, stripes, size):
-    x, y, _ = data.load_labelled(stripes, size=size)
-    model = keras.saving.load_model(folder / "model.keras")
-    return np.mean(model.predict_on_batch(x).argmax(1) == y)
+def test_u0_says_that_its_winner_is_at_the_edge(example, pictures, capsys):
+    example("tune_u0 --epochs 6 --data", pictures, U0=[1, 8], PATCHES=5000, BATCH=500)
+    report = capsys.readouterr().out
+    assert float(report.rpartition("u0=8: ")[2].partition("%")[0]) < 40
+    assert "Best u0: 8\nThat is the edge of the range" in report
 
 
-def test_u0_is_scored_by_a_few_labels_and_resumes(example, stripes, capsys, histories):
-    command = "tune_u0 --patches 2000 --epochs 1 --trials 2 --per-class 5 --size 20 --data"
-    folder = example(command, stripes)
-    scores = percentages(capsys)
-    assert list(scores) == [1, 16]
-    assert max(scores.values()) > 85
-    fits = len(histories)
-    example(command, stripes, "--output", folder, "--resume")
-    assert (percentages(capsys), len(histories)) == (scores, fits)
-    with pytest.raises(SystemExit, match=r"differs in hypermodel\.score\.reads\.few"):
-        example(command, stripes, "--output", folder, "--resume", "--per-class", 4)
-
-
-def test_u0_is_scored_by_the_error_rate_without_labels(example, tmp_path, capsys):
-    (tmp_path / "unsorted").mkdir()
-    for number, image in enumerate(data.sample_photographs()[:2]):
-        Image.fromarray(np.uint8(255 * image[..., 0])).save(tmp_path / "unsorted" / f"{number}.png")
-    example("tune_u0 --patches 5000 --epochs 8 --trials 1 --data unsorted")
-    assert percentages(capsys)[4] < 45
-
-
-def test_l1_saves_a_classifier_of_raw_images(example, stripes, capsys):
-    command = "tune_l1 --patches 512 --epochs 1 --trials 2 --per-class 5 --size 20 --data"
-    folder = example(command, stripes, "--resize", "pad", "--value-range", 0, 255)
-    assert list(percentages(capsys)) == [0.25, 4]
-    assert accuracy_on(folder, stripes, 20) > 0.85
-
-
-def test_lambda_l1_saves_the_classifier_that_was_scored(example, stripes, capsys):
-    command = "tune_lambda_l1 --epochs 1 --trials 2 --per-class 5 --size 20 --data"
-    folder = example(command, stripes)
-    assert list(percentages(capsys)) == [0, 10]
-    assert accuracy_on(folder, stripes, 20) > 0.85
-
-
-@pytest.mark.parametrize(
-    ("command", "flag"),
-    [("tune_u0 --patches 2000", "--error-rate"), ("tune_lambda_l1 --size 12", "--all-labels")],
-)
-def test_a_resumed_search_keeps_its_way_of_scoring(command, flag, example, stripes, capsys):
-    command += " --epochs 1 --trials 1 --data"
-    folder = example(command, stripes, flag)
-    scores = percentages(capsys)
-    example(command, stripes, "--output", folder, "--resume")
-    assert percentages(capsys) == scores != {}
+def test_l1(example, textures, printed):
+    example("tune_l1 --epochs 2 --data", textures, L1=[1.0], PATCHES=2560, BATCH=128)
+    assert printed(r"l1=1: (\S+)% accuracy").item() > 50
