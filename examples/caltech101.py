@@ -55,8 +55,10 @@ model.classifier.trainable = False
 rates = keras.optimizers.schedules.CosineDecay(0.01, args.epochs * math.ceil(len(x) / BATCH))
 model.compile(keras.optimizers.Adam(rates), "sparse_categorical_crossentropy", metrics=["accuracy"])
 model.fit(x, y, batch_size=BATCH, epochs=args.epochs)
+model.classifier.trainable = True
 ridge = max(scores, key=scores.get)
 kc.training.fit_ridge_classifier(model, x, y, ridges=[ridge], batch_size=BATCH)
+model.compile(optimizer=None)  # That keeps its state out of the file.
 model.save(args.output / "model.keras")
 
 # Evaluate. The large classes are easy, so each class counts the same.

@@ -65,7 +65,7 @@ def histories(monkeypatch):
 def save_as_users_do(folder, images, classes):
     """Class folders of JPEGs in mixed modes, with a stray file."""
     for number, (image, name) in enumerate(zip(images, classes, strict=True)):
-        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name).mkdir(exist_ok=True)
         picture = Image.fromarray(np.uint8(255 * image)).convert(["RGB", "L", "CMYK"][number % 3])
         picture.save(folder / name / f"{number}.JPG", quality=95)
     (folder / name / ".DS_Store").write_text("")
@@ -81,9 +81,7 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def textures(tmp_path_factory):
-    """A folder with three classes, split for training and testing."""
-    folder = tmp_path_factory.mktemp("my textures é")
-    for split, count in (("train", 30), ("test", 1)):
-        x, y, names = data.sample_textures(32, count, split=split)
-        save_as_users_do(folder / split, x[..., 0], [names[label] for label in y])
-    return folder
+    """A folder with three classes."""
+    x, y, names = data.sample_textures(32, per_class=30)
+    classes = [names[label] for label in y]
+    return save_as_users_do(tmp_path_factory.mktemp("my textures é"), x[..., 0], classes)

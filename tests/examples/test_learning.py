@@ -15,7 +15,7 @@ def test_drop_in_classifier(example, textures):
     folder = example("drop_in_classifier --epochs 12 --data", textures)
     x, y, _ = data.sample_textures(32, per_class=20, split="test")
     model = keras.saving.load_model(folder / "model.keras", compile=False)
-    assert np.mean(array(model(x)).argmax(1) == y) > 0.6
+    assert np.mean(array(model(x.repeat(3, -1))).argmax(1) == y) > 0.6
 
 
 def test_contrastive_features(example, pictures, printed):

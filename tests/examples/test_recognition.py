@@ -10,7 +10,7 @@ pytestmark = example_marks
 
 
 def assert_is_like(folder, network):
-    saved = keras.saving.load_model(folder / "model.keras", compile=False)
+    saved = keras.saving.load_model(folder / "model.keras")
     for stage, papers in zip(saved.stages, network.stages, strict=True):
         assert list(map(type, stage.steps())) == list(map(type, papers.steps()))
         assert stage.encoder.connection_table.sum() == papers.encoder.connection_table.sum()
