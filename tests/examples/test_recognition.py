@@ -31,7 +31,7 @@ def test_cifar10(example, printed):
 def test_caltech101(example, printed, histories):
     x, y, _ = data.sample_textures(128, per_class=4)
     np.savez("tiny.npz", x_train=x, y_train=y)
-    folder = example("caltech101 --data tiny.npz --epochs 3", PER_CLASS=2, PATCHES=256)
+    folder = example("caltech101 --data tiny.npz --epochs 8", PER_CLASS=2, PATCHES=256)
     assert printed(r"Test accuracy: (\S+)%").item() > 60
     # The ridge classifier would reach that on random filters too, but it is fixed during `fit`.
     first, *_, last = histories[-1]["loss"]
