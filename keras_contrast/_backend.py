@@ -187,6 +187,27 @@ def is_set(flag: keras.Variable) -> bool | None:
         return bool(flag.numpy().any())
 
 
+def refused_if(wrong: Tensor, x: Tensor, message: str) -> Tensor:
+    """`x`, or an error if the scalar `wrong` is true. Compiled code cannot raise, and gives NaN.
+
+    A callback could raise on JAX, but Keras would then have lost the model's weights.
+    """
+    if NAME == "tensorflow":
+        is_traced = not tf.executing_eagerly()
+        if is_traced and not under_xla():
+            tf.debugging.Assert(tf.logical_not(wrong), [message])
+    elif NAME == "jax":
+        is_traced = isinstance(wrong, jax.core.Tracer)
+    else:
+        jit: Any = torch.jit
+        is_traced = torch.compiler.is_compiling() or jit.is_tracing()
+    if is_traced:
+        return x + ops.cast(ops.where(wrong, float("nan"), 0.0), x.dtype)
+    if wrong:
+        raise ValueError(message)
+    return x
+
+
 def without_autotuning(batches: keras.utils.PyDataset, size: int | None = None) -> Any:
     """`batches` for Keras, with the `size` that they all have, if any.
 
