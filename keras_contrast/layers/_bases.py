@@ -8,6 +8,7 @@ from keras import ops
 from keras_contrast import _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Config, Shape, Tensor
+from keras_contrast.layers._pixels import PixelReader
 
 
 class ElementwiseLayer(keras.layers.Layer):
@@ -33,7 +34,7 @@ class ElementwiseLayer(keras.layers.Layer):
         return super().get_config()
 
 
-class ImageLayer(keras.layers.Layer):
+class ImageLayer(PixelReader):
     """Holds `data_format`, so that the mathematics is written for channels last alone."""
 
     def __init__(self, *, data_format: str | None = None, **kwargs: Any) -> None:

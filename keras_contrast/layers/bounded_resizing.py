@@ -1,4 +1,3 @@
-import warnings
 from typing import Any
 
 from keras_contrast import _checks
@@ -35,10 +34,9 @@ class BoundedResizing(ImageLayer):
     def call(self, inputs: Tensor) -> Tensor:
         # Keras gives a lone grey image a further axis, and so takes each of its rows for an image.
         if tuple(inputs.shape[2:]) == (1, 1):
-            warnings.warn(
-                f"{self.name} got images that are one pixel wide. Pass a single image as "
-                "`image[None]`.",
-                stacklevel=2,
+            raise ValueError(
+                f"{self.name} takes a batch of images: pass a single one as `image[None]`. "
+                f"Received: grey images that are one pixel wide, of shape {tuple(inputs.shape)}"
             )
         return self._from_last(resize_within(self._to_last(inputs), self.smallest, self.largest))
 

@@ -1,15 +1,15 @@
-import warnings
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks, _internals
+from keras_contrast import _batches, _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
+from keras_contrast.layers._adapting import AdaptingLayer
 
 _TINY = 1e-12
 _NEAREST_SHARE, _SMALLEST_CAP = 0.8, 0.01
@@ -20,7 +20,7 @@ def _unit_length(x: Tensor) -> Tensor:
 
 
 @serializable
-class ExemplarSimilarity(keras.layers.Layer):
+class ExemplarSimilarity(AdaptingLayer):
     """Describes a vector by the stored samples that it resembles. Call `adapt` first.
 
     `y ∝ relu(k − min(threshold · rms(c), 0.8 · max(k)))` with unit length, for `k = min(c, cap)`
@@ -43,6 +43,10 @@ class ExemplarSimilarity(keras.layers.Layer):
         array([[0.71, 0.71, 0.  , 0.  ]], dtype=float32)
     """
 
+    # Files without this note keep the outputs that their classifiers were fitted to.
+    _notes = (*AdaptingLayer._notes, "_keeps_nearest")
+    _keeps_nearest = True
+
     def __init__(
         self, exemplars: int = 4000, *, components: int = 512, threshold: float = 1.5, **kwargs: Any
     ) -> None:
@@ -51,7 +55,6 @@ class ExemplarSimilarity(keras.layers.Layer):
         self.components = _checks.integer("components", components)
         self.threshold = _checks.number("threshold", threshold)
         self.input_spec = keras.InputSpec(min_ndim=2)
-        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         if (size := input_shape[-1]) is None:
@@ -65,6 +68,9 @@ class ExemplarSimilarity(keras.layers.Layer):
         )
         self._cap = add_constant_weight(self, "cap", 0, trainable=False)
         self._count = add_constant_weight(self, "count", 0, trainable=False)
+
+    def _evidence(self) -> keras.Variable:
+        return self._count
 
     def adapt(self, data: Any) -> None:
         """Store the vectors of an array, or as many as fit, evenly spaced."""
@@ -102,26 +108,17 @@ class ExemplarSimilarity(keras.layers.Layer):
         self._stored.assign(np.pad(stored.T, [(0, 0), (0, self.exemplars - count)]))
         self._cap.assign(max(np.median(nearest), least))
         self._count.assign(float(count))
-        self._known_adapted = True
-
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        self._known_adapted = bool(self.built and self._count.numpy())
+        self._awaits_data, self._keeps_nearest = False, True
 
     def call(self, inputs: Tensor) -> Tensor:
-        if not (self._known_adapted or _internals.infers_shapes() or _backend.is_set(self._count)):
-            warnings.warn(
-                f"{self.name} was never adapted, so its output is zero. Call `adapt(x)` on it, or "
-                "`training.pretrain` on its model.",
-                stacklevel=2,
-            )
-        x = widen(ops.cast(inputs, self.compute_dtype)) - widen(self._mean)
+        x = self._once_adapted(widen(ops.cast(inputs, self.compute_dtype))) - widen(self._mean)
         cosines = ops.matmul(_unit_length(ops.matmul(x, widen(self._basis))), widen(self._stored))
         energy = ops.sum(cosines * cosines, -1, keepdims=True) / ops.maximum(widen(self._count), 1)
         capped = ops.minimum(cosines, widen(self._cap))
-        # In clusters, or in few dimensions, no cosine stands far above the others.
-        highest = _NEAREST_SHARE * ops.max(capped, -1, keepdims=True)
-        level = ops.minimum(self.threshold * ops.sqrt(energy + _TINY), highest)
+        level = self.threshold * ops.sqrt(energy + _TINY)
+        if self._keeps_nearest:
+            # In clusters, or in few dimensions, no cosine stands far above the others.
+            level = ops.minimum(level, _NEAREST_SHARE * ops.max(capped, -1, keepdims=True))
         return ops.cast(_unit_length(ops.relu(capped - level)), self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

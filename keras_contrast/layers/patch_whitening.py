@@ -1,13 +1,12 @@
 import itertools
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks, _internals
+from keras_contrast import _batches, _checks
 from keras_contrast._batches.moments import mean_and_covariance
 from keras_contrast._batches.reservoir import sample_windows
 from keras_contrast._ops.precision import widen
@@ -15,6 +14,7 @@ from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
+from keras_contrast.layers._adapting import AdaptingLayer
 from keras_contrast.layers._bases import ImageLayer, window_counts
 
 _LARGEST_PATCH = 8192
@@ -23,7 +23,7 @@ _SMALLEST_VARIANCE = 1e-20
 
 
 @serializable
-class PatchWhitening(ImageLayer):
+class PatchWhitening(ImageLayer, AdaptingLayer):
     """Normalises and whitens the patch at every position, as one convolution. Call `adapt` first.
 
     `p̂ = (p − mean(p)) / sqrt(var(p) + floor · v)`, `y = (p̂ − μ) · W`
@@ -70,7 +70,6 @@ class PatchWhitening(ImageLayer):
         self.components = None if components is None else _checks.integer("components", components)
         self.normalize, self.standardize = bool(normalize), bool(standardize)
         self.ridge, self.floor = _checks.positive("ridge", ridge), _checks.positive("floor", floor)
-        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         channels = self._shape_to_last(input_shape)[3]
@@ -84,24 +83,15 @@ class PatchWhitening(ImageLayer):
         if outputs > size:
             raise _checks.invalid("components", outputs, f"at most a patch's {size} values")
         self.input_spec.axes = {1 if self._channels_first else 3: channels}
-        start = np.eye(size, outputs) - self.normalize / size
         shape = (*self.kernel_size, channels, outputs)
-        self.kernel = add_constant_weight(
-            self, "kernel", start.reshape(shape), shape, trainable=False
-        )
+        self.kernel = add_constant_weight(self, "kernel", 0, shape, trainable=False)
         self.bias = add_constant_weight(self, "bias", 0, (outputs,), trainable=False)
-        # Until the layer is adapted, this is typical of photographs in [0, 1].
-        self._variance = add_constant_weight(self, "variance", 0.025, trainable=False)
+        self._variance = add_constant_weight(self, "variance", 1, trainable=False)
         self._adapted = add_constant_weight(self, "adapted", 0, trainable=False)
-
-    @property
-    def adapted(self) -> bool:
-        """Whether the layer has seen data."""
-        return bool(self.built and self._adapted.numpy())
 
     def _patches(self, data: Any, steps: int | None) -> Array:
         """A random sample of flattened patches."""
-        batches = (x for x, _, _ in _batches.iterate(data, 64, steps))
+        batches = self.learning_scale(x for x, _, _ in _batches.iterate(data, 64, steps))
         if (first := next(batches, None)) is None:
             raise ValueError("`data` must hold at least one image. Received: none")
         if not self.built:
@@ -158,11 +148,7 @@ class PatchWhitening(ImageLayer):
         self.bias.assign(-mean @ matrix)
         self._variance.assign(variance)
         self._adapted.assign(1.0)
-        self._known_adapted = True
-
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        self._known_adapted = self.adapted
+        self._awaits_data = False
 
     def _filtered(self, x: Tensor) -> Tensor:
         if self.kernel_size == (1, 1):
@@ -171,15 +157,7 @@ class PatchWhitening(ImageLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         self.compute_output_shape(tuple(inputs.shape))
-        if not (
-            self._known_adapted or _internals.infers_shapes() or _backend.is_set(self._adapted)
-        ):
-            warnings.warn(
-                f"{self.name} was never adapted, so it does not whiten. Call `adapt(x)` on it, or "
-                "`training.pretrain` on its model.",
-                stacklevel=2,
-            )
-        x = widen(self._to_last(inputs))
+        x = self._once_adapted(widen(self._to_last(inputs)))
         if not self.normalize:
             return self._from_last(self._filtered(x) + widen(self.bias))
         # Without a large offset, the moments below do not cancel.

@@ -1,18 +1,17 @@
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks, _internals
+from keras_contrast import _batches, _checks
 from keras_contrast._batches.moments import mean_and_covariance
 from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
+from keras_contrast.layers._adapting import AdaptingLayer
 
 _LARGEST_DIMENSION = 8192
 # Variances below this share of the largest one are rounding errors of float32 data.
@@ -48,7 +47,7 @@ def _rounding_error(x: Array) -> float:
 
 
 @serializable
-class Whitening(keras.layers.Layer):
+class Whitening(AdaptingLayer):
     """Flattens each sample and gives it zero mean and identity covariance. Call `adapt` first.
 
     The output is `(batch, components)` for PCA and `(batch, sample size)` for ZCA. A sample may
@@ -81,7 +80,6 @@ class Whitening(keras.layers.Layer):
         self.components = self._requested
         self.method = _checks.choice("method", method, ("pca", "zca"))
         self.remove_dc = bool(remove_dc)
-        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         self.sample_shape = tuple(input_shape[1:])
@@ -95,11 +93,6 @@ class Whitening(keras.layers.Layer):
         self._deviations = add_constant_weight(self, "deviations", 1, shape[1:], trainable=False)
         self._adapted = add_constant_weight(self, "adapted", 0, trainable=False)
 
-    @property
-    def adapted(self) -> bool:
-        """Whether the layer has seen data."""
-        return bool(self.built and self._adapted.numpy())
-
     def adapt(self, data: Any, *, steps: int | None = None) -> None:
         """Fit the transform in one pass.
 
@@ -111,7 +104,7 @@ class Whitening(keras.layers.Layer):
         precision = []
 
         def rows() -> Iterator[Array]:
-            for x, _, _ in _batches.iterate(data, steps=steps):
+            for x in self.learning_scale(x for x, _, _ in _batches.iterate(data, steps=steps)):
                 size = _dimension(x.shape[1:])
                 if not shapes:
                     shapes.append(x.shape[1:])
@@ -141,11 +134,7 @@ class Whitening(keras.layers.Layer):
         self._basis.assign(basis[:, : len(real)] * real)
         self._deviations.assign(np.sqrt(np.where(real, variances[: len(real)], 1)))
         self._adapted.assign(1.0)
-        self._known_adapted = True
-
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        self._known_adapted = self.adapted
+        self._awaits_data = False
 
     @property
     def basis(self) -> Tensor:
@@ -170,24 +159,21 @@ class Whitening(keras.layers.Layer):
 
     def transform(self, inputs: Any) -> Tensor:
         """The layer's output in at least float32, whatever the dtype policy."""
+        return self._whitened(self.on_learned_scale(inputs))
+
+    def _whitened(self, inputs: Any) -> Tensor:
         if math.prod(inputs.shape[1:]) != self._mean.shape[0]:
             raise _checks.invalid(
                 "inputs.shape[1:]", tuple(inputs.shape[1:]), str(self.sample_shape)
             )
-        if not (
-            self._known_adapted or _internals.infers_shapes() or _backend.is_set(self._adapted)
-        ):
-            warnings.warn(
-                f"{self.name} was never adapted, so it does not whiten. Call `adapt(x)` first.",
-                stacklevel=2,
-            )
         x = ops.reshape(widen(ops.cast(inputs, self.variable_dtype)), (-1, self._mean.shape[0]))
+        x = self._once_adapted(x)
         if self.remove_dc:
             x = x - ops.mean(x, 1, keepdims=True)
         return ops.matmul(x - widen(self._mean), self.matrix)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.cast(self.transform(inputs), self.compute_dtype)
+        return ops.cast(self._whitened(inputs), self.compute_dtype)
 
     def inverse(self, z: Any) -> Tensor:
         """Map outputs back to samples. Dropped components, and a removed DC, stay lost."""

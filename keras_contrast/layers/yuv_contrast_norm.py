@@ -1,10 +1,10 @@
-import warnings
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend, _batches, _checks, _internals
+from keras_contrast import _batches, _checks
 from keras_contrast._batches.moments import mean_and_covariance
 from keras_contrast._colour import LUMA
 from keras_contrast._ops.normalization import contrast_normalize
@@ -13,6 +13,7 @@ from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
+from keras_contrast.layers._adapting import AdaptingLayer
 from keras_contrast.layers._bases import ImageLayer
 from keras_contrast.layers.local_contrast_norm import checked_floor
 
@@ -21,12 +22,12 @@ _RGB_TO_YUV = np.stack([LUMA, 0.492 * (np.eye(3)[2] - LUMA), 0.877 * (np.eye(3)[
 
 
 @serializable
-class YUVContrastNorm(ImageLayer):
+class YUVContrastNorm(ImageLayer, AdaptingLayer):
     """The CIFAR-10 preprocessing of Jarrett et al., on RGB images. Call `adapt` first.
 
     It converts to YUV and standardises each channel by its statistics over the data set, then
-    gives Y a 9×9 `LocalContrastNorm`. Pixels may have any range, so long as it is the one that
-    `adapt` saw. The output has the shape of the input.
+    gives Y a 9×9 `LocalContrastNorm`. It converts integer pixels to the scale that `adapt` saw,
+    and refuses floats on another. The output has the shape of the input.
 
     Args:
         floor: That of the normalisation: a positive number, or `"mean"`.
@@ -55,10 +56,12 @@ class YUVContrastNorm(ImageLayer):
         self.chroma_offset = _checks.number("chroma_offset", chroma_offset)
         self.mean = add_constant_weight(self, "mean", 0, (3,), trainable=False)
         self.deviation = add_constant_weight(self, "deviation", 1, (3,), trainable=False)
-        self._known_adapted = False
 
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
+
+    def _evidence(self) -> keras.Variable:
+        return self.mean
 
     def adapt(self, data: Any, *, steps: int | None = None) -> None:
         """Measure the channels on an array of images, or on `steps` batches of a stream."""
@@ -67,26 +70,16 @@ class YUVContrastNorm(ImageLayer):
             self.compute_output_shape(images.shape)
             return np.moveaxis(images, 1 if self._channels_first else 3, 3).reshape(-1, 3)
 
-        batches = _batches.iterate(data, batch_size=256, steps=steps)
-        mean, covariance = mean_and_covariance(pixels(x) @ _RGB_TO_YUV for x, _, _ in batches)
+        batches = self.learning_scale(x for x, _, _ in _batches.iterate(data, 256, steps))
+        mean, covariance = mean_and_covariance(pixels(x) @ _RGB_TO_YUV for x in batches)
         deviation = np.sqrt(np.diag(covariance).clip(0))
         self.mean.assign(mean)
         # Grey pictures have no colour to scale up.
         self.deviation.assign(np.maximum(deviation, 1e-3 * deviation[0] or 1))
-        self._known_adapted = True
-
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        self._known_adapted = bool(self.mean.numpy().any())
+        self._awaits_data = False
 
     def call(self, inputs: Tensor) -> Tensor:
-        if not (self._known_adapted or _internals.infers_shapes() or _backend.is_set(self.mean)):
-            warnings.warn(
-                f"{self.name} was never adapted, so it does not standardise the channels. Call "
-                "`adapt(x)` first.",
-                stacklevel=2,
-            )
-        x = widen(self._to_last(inputs))
+        x = self._once_adapted(widen(self._to_last(inputs)))
         yuv = (project(x, constant_like(_RGB_TO_YUV, x)) - widen(self.mean)) / widen(self.deviation)
         luminance = contrast_normalize(yuv[..., :1], 9, 1.6, self.floor, across_channels=True)
         return self._from_last(ops.concatenate([luminance, yuv[..., 1:] + self.chroma_offset], -1))

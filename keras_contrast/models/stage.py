@@ -10,6 +10,7 @@ from keras_contrast._fusion.reuse import reusable
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
+from keras_contrast.layers._pixels import PixelReader
 from keras_contrast.layers.encoder import Encoder
 
 # These draw no random numbers and keep no state, so they may run again in the backward pass.
@@ -34,7 +35,7 @@ def build_in_turn(steps: Iterable[keras.layers.Layer], input_shape: Shape, dtype
 
 
 @serializable
-class Stage(keras.layers.Layer):
+class Stage(PixelReader):
     """One stage of a recogniser: encoder, rectifier, normalisation, pooling and state penalty.
 
     Args:

@@ -10,6 +10,7 @@ from keras.layers import Layer
 
 from keras_contrast import _backend, _batches, _checks
 from keras_contrast._types import Array, Shape, Tensor
+from keras_contrast.layers._pixels import refuse_nan
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.models.stage import build_in_turn
 
@@ -42,8 +43,8 @@ def inference(steps: Sequence[Layer], shape: Shape) -> Callable[[Array], Array]:
     chain = sequential(steps, shape)
     # Compiling for every size of image would take longer than it saves.
     run = (lambda x: chain(x, training=False)) if None in shape else chain.predict_on_batch
-    return lambda images: _batches.to_numpy(run(np.asarray(images, "float32"))).astype(
-        "float32", copy=False
+    return lambda images: refuse_nan(
+        chain, _batches.to_numpy(run(np.asarray(images, "float32"))).astype("float32", copy=False)
     )
 
 

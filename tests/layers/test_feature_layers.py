@@ -114,9 +114,9 @@ def test_pooling_of_any_size(height, width):
     assert_allclose(array(layers.PyramidMaxPool(levels)(x)), np.concatenate(maxima, 1))
 
 
-def test_a_lone_grey_image_is_not_silently_taken_for_a_batch():
+def test_a_lone_grey_image_is_not_taken_for_a_batch():
     images = keras.Input((None, None, 1))
-    with pytest.warns(UserWarning, match=r"image\[None\]"):
+    with pytest.raises(ValueError, match=r"image\[None\]"):
         keras.Model(images, layers.BoundedResizing(4, 2)(images))(normal(6, 6, 1))
 
 
@@ -174,7 +174,7 @@ def test_exemplar_similarity_gives_each_point_of_a_cluster_its_own_cluster():
 @pytest.mark.on("tensorflow")
 def test_exemplar_similarity_needs_vectors_that_vary():
     layer = layers.ExemplarSimilarity(4)
-    with pytest.warns(UserWarning, match="never adapted"):
+    with pytest.raises(ValueError, match="never adapted"):
         layer(normal(2, 3))
     for message, rows in (("all alike", np.ones((5, 3))), ("of 3 values", normal(5, 2))):
         with pytest.raises(ValueError, match=message):
@@ -192,9 +192,9 @@ def test_shifts_move_whole_images_in_training_only(per_image):
     assert matches.any(0).sum() == (9 if per_image else 1)
 
 
-def test_patch_whitening_warns_until_it_is_adapted():
+def test_patch_whitening_is_refused_until_it_is_adapted():
     layer, x = layers.PatchWhitening(2), normal(3, 5, 5, 1)
-    with pytest.warns(UserWarning, match="never adapted"):
+    with pytest.raises(ValueError, match="never adapted"):
         layer(x)
     layer.adapt(x)
     layer(x)

@@ -77,9 +77,9 @@ def test_cifar_preprocessing(scale, offset):
     assert_allclose(array(layer(rgb * scale)), yuv, atol=1e-3)
 
 
-def test_cifar_preprocessing_warns_until_it_is_adapted():
+def test_cifar_preprocessing_is_refused_until_it_is_adapted():
     layer, rgb = layers.YUVContrastNorm(), normal(2, 9, 9, 3)
-    with pytest.warns(UserWarning, match="never adapted"):
+    with pytest.raises(ValueError, match="never adapted"):
         layer(rgb)
     layer.adapt(rgb)
     (copy := layers.YUVContrastNorm()).set_weights(layer.get_weights())

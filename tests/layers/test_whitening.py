@@ -1,5 +1,3 @@
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -78,13 +76,3 @@ def test_bad_data(data, message):
 def test_rounding_to_half_precision_adds_no_components(dtype):
     assert adapted((normal(500, 3) @ normal(3, 20, seed=1)).astype(dtype)).components == 3
     assert adapted(PATCHES.astype(dtype)).components == 16
-
-
-def test_only_a_layer_that_was_never_adapted_warns():
-    model = keras.Sequential([keras.Input((4, 4, 1)), Whitening(4)])
-    for run in (model, lambda x: model.predict(x, verbose=0)):
-        with pytest.warns(UserWarning, match="never adapted"):
-            run(PATCHES[:2])
-    model.set_weights(adapted(PATCHES, 4).get_weights())
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        model(PATCHES[:2])

@@ -9,6 +9,7 @@ from keras_contrast import _backend, _batches, _internals
 from keras_contrast._checks import named_arguments
 from keras_contrast._monitoring import FiniteLoss, with_directions
 from keras_contrast._types import Array, Config, Shape
+from keras_contrast.layers._pixels import refuse_nan
 from keras_contrast.models._base import feeding
 from keras_contrast.models._base.saving import SavesWhole
 
@@ -81,12 +82,12 @@ class CompiledModel(SavesWhole, _internals.ChoosesXla):
         # `fit` has checked its validation data already.
         if not _internals.is_validation_in_fit(arguments):
             arguments = feeding.for_evaluation(self._with_checked_data(arguments))
-        return super().evaluate(**arguments)
+        return refuse_nan(self, super().evaluate(**arguments))
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         _batches.refuse_empty(x)
         arguments = named_arguments(super().predict, (_batches.in_tuples(x), *args), kwargs)
-        return super().predict(**feeding.for_evaluation(arguments))
+        return refuse_nan(self, super().predict(**feeding.for_evaluation(arguments)))
 
     def export(self, *args: Any, **kwargs: Any) -> None:
         # Keras would fix the sides at those of the first images that the model saw.

@@ -29,6 +29,7 @@ from keras_contrast.training._pretraining.clustering import (
 )
 from keras_contrast.training._pretraining.inputs import LayerInputs
 from keras_contrast.training._pretraining.pool import ImagePool, is_files
+from keras_contrast.training._pretraining.scale import forget_scales, remember_scale
 from keras_contrast.training._pretraining.sparse import Pretraining, SparseLearner
 from keras_contrast.training._structure import (
     Place,
@@ -276,9 +277,9 @@ def pretrain(
             one `LinearEncoder`, `LISTAEncoder` or `TanhEncoder`.
         x: An array of images, a list of images of mixed sizes, a data set of batches, or a folder
             or list of files. Arrays reach the model as they are; files load as floats in [0, 1].
-            Use the model on the same scale afterwards. A stream without a length is read for at
-            most 200,000 images. A generator can be read only once, so an even sample of 256 MB
-            stands for it.
+            Afterwards the model converts integer pixels to that scale, and refuses floats on
+            another. A stream without a length is read for at most 200,000 images. A generator can
+            be read only once, so an even sample of 256 MB stands for it.
         y: Class numbers for `"dpsd"`, with −1 for an unlabelled image. A data set holds its own.
         method: `"psd"` learns sparse codes, and `"dpsd"` then adds the label term.
             `"contrastive"` tells patches from noise, and `"kmeans"` clusters them. `"random"`
@@ -335,6 +336,7 @@ def pretrain(
     classes = int(pool.labels.max()) + 1 if method == "dpsd" else None
     trainer, encoders = Pretrainer(pool, checkpoints, seed, verbose), 0
     for index, place in enumerate(learners, 1):
+        forget_scales(graph)
         encoders += isinstance(place.layer, Encoder)
         if index < saves:
             continue
@@ -345,6 +347,8 @@ def pretrain(
             announce(f"Adapting {place.layer.name}", verbose)
             adapt(place.layer, trainer.inputs(place))
         checkpoints.save("layers", whole, {})
-    # Keras's `Normalization` is compiled into these as a constant.
+    forget_scales(graph)
+    remember_scale(graph, pool)
+    # The scale and Keras's `Normalization` are compiled into these as constants.
     model.train_function = model.test_function = model.predict_function = None
     return checkpoints.histories()

@@ -12,6 +12,7 @@ import numpy as np
 from keras_contrast import _checks, _internals
 from keras_contrast._types import Array
 from keras_contrast.layers import InvariantProjection
+from keras_contrast.layers._adapting import AdaptingLayer
 from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
 from keras_contrast.training._ridge.copies import copy_groups
 from keras_contrast.training._ridge.regression import LARGEST_DOUBLE_SIDE
@@ -111,6 +112,9 @@ def _classifier(model: keras.Model) -> Place:
         raise ValueError(
             f"`model` must end in a Dense layer with a bias. Received: one with {last.layer} last"
         )
+    for layer in _internals.parts(model):
+        if isinstance(layer, AdaptingLayer) and not layer.adapted:
+            raise ValueError(layer.adapt_first())
     return last
 
 

@@ -186,7 +186,6 @@ def narrow(monkeypatch):
 
 
 @pytest.mark.eager
-@pytest.mark.filterwarnings("ignore:.*never adapted")
 def test_strong_responses_do_not_overflow_in_float16(narrow):
     def vectors(policy):
         keras.config.set_dtype_policy(policy)
@@ -194,6 +193,14 @@ def test_strong_responses_do_not_overflow_in_float16(narrow):
             network = models.feature_network("large", channels=1, seed=0)
         finally:
             keras.config.set_dtype_policy("float32")
+        for layer in network.layers:
+            if isinstance(layer, layers.PatchWhitening | layers.ExemplarSimilarity):
+                layer.set_weights(
+                    [
+                        (normal(w.size) / 4).reshape(w.shape) if w.ndim else np.ones(())
+                        for w in layer.get_weights()
+                    ]
+                )
         encoder = network.get_layer("encoder_3")
         encoder.set_kernel(1000 * array(encoder.kernel))
         return array(network(normal(2, 16, 16, 1)))
