@@ -43,16 +43,14 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
 
     keras.utils.set_random_seed(args.seed)
     features = kc.models.feature_network(channels=images.shape[3], resolution=side, seed=args.seed)
+    shape = (None, None, images.shape[3])
+    model = keras.Sequential([keras.Input(shape), kc.layers.BoundedResizing(side, side), features])
     with checking_input():
-        kc.training.pretrain(features, images, seed=args.seed)
-    model = keras.Sequential(
-        [
-            keras.Input((None, None, images.shape[3])),
-            kc.layers.BoundedResizing(side, side),
-            features,
-            kc.layers.ClassifierHead(names),
-        ]
-    )
+        kc.training.pretrain(model, images, seed=args.seed)
+    model.add(kc.layers.ClassifierHead(names))
     accuracy = max(kc.training.fit_ridge_classifier(model, images[: len(labels)], labels).values())
     model_files.save(model, args.model, args.value_range)
-    print(f"Expected accuracy: {accuracy:.1%}, as the mean over {len(names)} classes.")
+    if np.isnan(accuracy):
+        print("Expected accuracy: unknown, as that needs two different pictures of each class.")
+    else:
+        print(f"Expected accuracy: {accuracy:.1%}, as the mean over {len(names)} classes.")
