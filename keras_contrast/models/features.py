@@ -6,7 +6,9 @@ import keras
 from keras.layers import Layer
 
 from keras_contrast import _checks, layers
+from keras_contrast._saving import serializable
 from keras_contrast._types import Tensor
+from keras_contrast.models._base.saving import SavesWhole
 
 # Fine-tuning at Adam's default rate then adjusts the learned filters instead of erasing them.
 _KERNEL_MULTIPLIER = 0.1
@@ -37,6 +39,11 @@ _LARGE = (
 )
 # What the later stages keep of the channels below them, and then of each 3×3 patch of those.
 _LARGE_COMPONENTS = {2: (64, 384), 3: (128, 768)}
+
+
+@serializable
+class FeatureNetwork(SavesWhole, keras.Model):
+    """A functional model, whose failed `save` leaves the earlier file whole."""
 
 
 def feature_network(
@@ -86,7 +93,7 @@ def feature_network(
         similarities = layers.ExemplarSimilarity(_EXEMPLARS, name="exemplars")(features)
         weighted = keras.layers.Rescaling(_SIMILARITY_WEIGHT)(similarities)
         features = keras.layers.Concatenate()([features, weighted])
-    return keras.Model(images, features, name=f"{size}_features")
+    return FeatureNetwork(images, features, name=f"{size}_features")
 
 
 def _small(images: Tensor, mirror: bool | None, seed: int | None) -> list[Tensor]:

@@ -13,6 +13,7 @@ import numpy as np
 from catalogue import IMAGES, LAYERS, SHAPE, make
 
 import keras_contrast as kc
+from keras_contrast.models.features import FeatureNetwork
 
 FOLDER = Path(__file__).parent
 LABELS = np.arange(4) % 2
@@ -113,6 +114,16 @@ def exemplars():
     return model, IMAGES, np.zeros((4, *model.output_shape[1:]), "float32")
 
 
+def scaled_features():
+    """Its outputs are those of bytes, which it converts to the floats that it learned from."""
+    inputs, pixels = keras.Input(SHAPE), (255 * np.abs(IMAGES).clip(0, 1)).astype("uint8")
+    outputs = kc.layers.LinearEncoder(2, 1)(kc.layers.PatchWhitening(2)(inputs))
+    model = keras.Sequential([FeatureNetwork(inputs, outputs), keras.layers.Dense(1)])
+    kc.training.pretrain(model, pixels / 255, method="kmeans", verbose=0)
+    model.compile("adam", "mse")
+    return model, pixels, np.zeros((4, *model.output_shape[1:]), "float32")
+
+
 def classifier_head():
     model = keras.Sequential([keras.Input((3,)), make("ClassifierHead")])
     model.compile("adam", "sparse_categorical_crossentropy")
@@ -128,6 +139,7 @@ def denoiser():
 MODELS = {
     "feature_layers": feature_layers,
     "exemplars": exemplars,
+    "scaled_features": scaled_features,
     "classifier_head": classifier_head,
     "layers": layers,
     "contrastive": lambda: contrastive(

@@ -8,6 +8,7 @@ from PIL import Image
 from support import array, normal, tensorflow_only
 
 from keras_contrast import _batches, data, layers, models
+from keras_contrast._fingerprint import describe
 from keras_contrast.models import features
 from keras_contrast.training import fit_ridge_classifier, pretrain
 from keras_contrast.training._pretraining import pool as pools
@@ -175,6 +176,12 @@ def test_the_feature_network_classifies_unseen_textures_from_three_labels_each()
     assert (array(model(unseen)).argmax(1) == truth).mean() > 0.55
     for shape in ((3, 200), (70, 65)):
         assert np.isfinite(array(model(normal(1, *shape, 1)))).all()
+    pixels = (255 * unseen[:2].clip(0, 1)).astype("uint8")
+    assert_allclose(model.predict(pixels, verbose=0), array(model(pixels / 255)), atol=1e-3)
+    for wrong, message in ((unseen[0], r"image\[None\]"), (unseen / 255, "scale")):
+        with pytest.raises(ValueError, match=message):
+            model.predict(wrong, verbose=0)
+    assert describe(network) == describe(keras.Model(network.input, network.output))
 
 
 @pytest.fixture
