@@ -1,7 +1,7 @@
 """Models that train through plain `compile` and `fit`."""
 
 from keras_contrast.models.contrastive_noise import ContrastiveNoise
-from keras_contrast.models.denoiser import Denoiser, pretrained_denoiser
+from keras_contrast.models.denoiser import Denoiser, NoiseModel, estimate_noise, pretrained_denoiser
 from keras_contrast.models.dpsd import DPSD
 from keras_contrast.models.features import feature_network
 from keras_contrast.models.networks import caltech101_network, cifar10_network, inversion_network
@@ -14,12 +14,14 @@ __all__ = [
     "DPSD",
     "ContrastiveNoise",
     "Denoiser",
+    "NoiseModel",
     "NoveltyDetector",
     "PooledScorer",
     "Recognizer",
     "Stage",
     "caltech101_network",
     "cifar10_network",
+    "estimate_noise",
     "feature_network",
     "inversion_network",
     "pretrained_denoiser",

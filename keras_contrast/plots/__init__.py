@@ -14,12 +14,14 @@ from keras_contrast.plots._distributions import (
 from keras_contrast.plots._filters import filter_sheet, pooled_filters
 from keras_contrast.plots._heat_maps import heat_maps
 from keras_contrast.plots._images import image_rows
+from keras_contrast.plots._noise import noise_curves
 
 __all__ = [
     "filter_sheet",
     "heat_maps",
     "image_rows",
     "learning_curves",
+    "noise_curves",
     "nonlinearity_curve",
     "pooled_filters",
     "probability_histograms",

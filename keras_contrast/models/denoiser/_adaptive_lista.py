@@ -8,11 +8,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _backend
+from keras_contrast import _backend, _batches
 from keras_contrast._backend import custom_gradient
 from keras_contrast._ops.shrinkage import magnitude, soft_threshold
 from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
-from keras_contrast._types import Shape, Tensor
+from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers.unrolled_lista import UnrolledLISTA
 
@@ -52,9 +52,11 @@ class _Step(NamedTuple):
     gain: Tensor
 
 
-def _reconstruct(images: Tensor, steps: _Step, stride: int, rolled: bool) -> Tensor:
-    """A `rolled` loop compiles sooner, but has no gradient."""
+def _reconstruct(images: Tensor, steps: _Step, stride: int, inside: Tensor = None) -> Tensor:
+    """With a mask of the pixels `inside` a tile, the loop compiles sooner, but has no gradient."""
     grid = FlatGrid(images, steps.synthesis.shape[2], stride)
+    if inside is not None:
+        grid.inside = grid.flatten(inside) > 0
     x = grid.flatten(images)
 
     def advance(codes: Tensor, step: _Step) -> Tensor:
@@ -68,7 +70,7 @@ def _reconstruct(images: Tensor, steps: _Step, stride: int, rolled: bool) -> Ten
 
     first, *rest = map(_Step._make, zip(*map(ops.unstack, steps), strict=True))
     codes = soft_threshold(FlatConvolution(first.analysis, grid).analyze(x), first.threshold)
-    if rolled:
+    if inside is not None:
         codes = ops.fori_loop(1, len(rest) + 1, advance_to, codes)
     else:
         codes = functools.reduce(advance, rest, codes)
@@ -76,8 +78,8 @@ def _reconstruct(images: Tensor, steps: _Step, stride: int, rolled: bool) -> Ten
 
 
 @functools.cache
-def _compiled(stride: int) -> Callable[[Tensor, _Step], Tensor]:
-    return _backend.compiled(lambda images, steps: _reconstruct(images, steps, stride, rolled=True))
+def _compiled(stride: int) -> Callable[[Tensor, Tensor, _Step], Tensor]:
+    return _backend.compiled(lambda tile, inside, steps: _reconstruct(tile, steps, stride, inside))
 
 
 class AdaptiveLISTA(UnrolledLISTA):
@@ -114,11 +116,21 @@ class AdaptiveLISTA(UnrolledLISTA):
         self._momenta = add_constant_weight(self, "momenta", 0.0, shape)
 
     def reconstruct(self, images: Tensor) -> Tensor:
-        return _reconstruct(images, self._all_steps(), self._stride, rolled=False)
+        return _reconstruct(images, self._all_steps(), self._stride)
 
-    def reconstruct_compiled(self, images: Tensor) -> Tensor:
-        """Quicker on large images, but compiled for each shape, and without a gradient."""
-        return _compiled(self._stride)(images, self._all_steps())
+    def for_tiles(self) -> Callable[[Array, Array], Array]:
+        """The present weights as a function of a tile and its mask, compiled for each shape."""
+        with _backend.without_gradients():
+            steps = self._all_steps()
+
+        def reconstruct(*planes: Array) -> Array:
+            tile, inside = (
+                ops.convert_to_tensor(plane[None, :, :, None], self.variable_dtype)
+                for plane in planes
+            )
+            return _batches.to_numpy(_compiled(self._stride)(tile, inside, steps))[0, :, :, 0]
+
+        return reconstruct
 
     def _all_steps(self) -> _Step:
         synthesis, analysis, sizes = map(ops.stack, zip(*self._stages(), strict=True))

@@ -14,19 +14,16 @@ from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast.models._base.self_supervised import SelfSupervisedModel
-from keras_contrast.models.denoiser import _noise_level, _restoration
+from keras_contrast.models.denoiser import _estimation, _planes, _restoration, _windows
 from keras_contrast.models.denoiser._adaptive_lista import AdaptiveLISTA
+from keras_contrast.models.denoiser._noise_model import NoiseModel
 
-# The window and deviation of the local mean, which bypasses the network.
-_BLUR = (25, 4.0)
 # The error grows about as this power of σ, so dividing by it gives all levels the same say.
 _ERROR_GROWTH = 1.2
 # The step of the finite difference in Stein's estimate, as a share of σ. Through thresholds, a
 # short step gives a truer estimate but far noisier gradients.
 _TRAINING_PROBE, _SCORING_PROBE = 0.3, 0.02
 _SAMPLES_TO_INSPECT = 512
-# A smaller plane is done before it could be compiled.
-_PIXELS_TO_COMPILE = 2**17
 
 
 class _PSNR(keras.metrics.Mean):
@@ -42,11 +39,30 @@ def _noise_of(noisy: Array, sigma: Array | None) -> float:
     grey = ~np.ptp(noisy, axis=3).any((1, 2)) & (np.ptp(noisy, axis=(1, 2, 3)) > 0)
     if noisy.shape[3] > 1 and grey.any():
         raise ValueError("`x` holds grey images stored as colour. Load them with `grey=True`.")
-    if sigma is not None and sigma.size:
-        return float(sigma.mean())
-    if measured := _noise_level.estimate(np.moveaxis(noisy, 3, 1).reshape(-1, *noisy.shape[1:3])):
-        return measured
-    raise ValueError("`x` shows no noise to learn from. Pass `clean=True`, or its σ.")
+    given = float(sigma.mean()) if sigma is not None and sigma.size else 0.0
+    noise = _estimation.estimate_noise(noisy)
+    deviations = np.median(noise.deviations, 1)
+    # Much fainter noise than the given one is the pictures' own, beneath noise that was added.
+    if noise.correlation > 0.25 and deviations.max() > given / 2:
+        fault = "is correlated"
+    elif not given and np.divide(*np.quantile(noise.deviations + 1e-30, [0.8, 0.2])) > 1.8:
+        fault = "varies with the brightness or the channel"
+    elif given or deviations.any():
+        return given or float(deviations.mean())
+    else:
+        raise ValueError("`x` shows no noise to learn from. Pass `clean=True`, or its σ.")
+    raise ValueError(
+        f"Learning from noisy pictures needs white noise of one level, but that of `x` {fault}: "
+        f"{noise}. `pretrained_denoiser().denoise` removes such noise without training."
+    )
+
+
+def _rough_sigma(images: Tensor) -> Tensor:
+    """Each image's σ from its second differences. Fine texture counts as noise."""
+    images = images[:, 2:] - 2 * images[:, 1:-1] + images[:, :-2]
+    images = images[:, :, 2:] - 2 * images[:, :, 1:-1] + images[:, :, :-2]
+    count = ops.maximum(ops.sum(ops.ones_like(images[:1])), 1.0)
+    return math.sqrt(math.pi / 2) / 6 * ops.sum(ops.abs(images), (1, 2, 3)) / count
 
 
 @serializable
@@ -122,18 +138,30 @@ class Denoiser(SelfSupervisedModel):
         """The atoms that the result is built from, `(units, kernel_size, kernel_size, 1)`."""
         return _batches.to_numpy(self._network.dictionary)
 
-    def denoise(self, image: ArrayLike, sigma: float | None = None, *, views: int = 2) -> Array:
-        """Remove the noise from one image.
+    def denoise(
+        self,
+        image: ArrayLike,
+        sigma: float | None = None,
+        *,
+        noise: NoiseModel | None = None,
+        views: int = 2,
+    ) -> Array:
+        """Remove the noise from one image. With neither `sigma` nor `noise`, it is measured.
 
         Args:
-            image: `(h, w)` or `(h, w, c)`, of integers or floats in any range.
-            sigma: The noise's deviation in the image's units. It is estimated if absent.
+            image: `(h, w)` or `(h, w, c)`, of integers or floats in any range. A `channels_first`
+                model also takes `(c, h, w)`.
+            sigma: The deviation of white Gaussian noise, in the image's units.
+            noise: What `estimate_noise` found in pictures from the same device, in the same units.
             views: How many turned and mirrored copies to average over, from 1 to 8.
 
         Returns:
             An array of the same shape and type, between the image's least and greatest value.
         """
-        return _restoration.denoise(self._denoise_plane, image, sigma, views)
+        first = self._has_channels_first(image)
+        image = np.moveaxis(_batches.to_numpy(image), 0, 2) if first else image
+        clean = _restoration.denoise(self._network.for_tiles(), image, sigma, noise, views)
+        return np.moveaxis(clean, 2, 0) if first else clean
 
     def inpaint(self, image: ArrayLike, mask: ArrayLike) -> Array:
         """Fill in scattered pixels, scratches and small holes. The other pixels stay as they are.
@@ -142,28 +170,26 @@ class Denoiser(SelfSupervisedModel):
             image: As in `denoise`. What it holds under the mask is ignored, and may be NaN.
             mask: True where a pixel is missing; `(h, w)`, or shaped like the image.
         """
-        return _restoration.inpaint(self._denoise_plane, image, mask)
+        if first := self._has_channels_first(image):
+            image, mask = (_batches.to_numpy(values) for values in (image, mask))
+            image, mask = (np.moveaxis(a, 0, 2) if a.ndim == 3 else a for a in (image, mask))
+        filled = _restoration.inpaint(self._network.for_tiles(), image, mask)
+        return np.moveaxis(filled, 2, 0) if first else filled
 
-    def _denoise_plane(self, plane: Array, sigma: float, contrast: float) -> Array:
-        arguments = (plane[None, :, :, None], sigma, contrast)
-        with _backend.without_gradients():
-            tensors = [ops.convert_to_tensor(a, self.variable_dtype) for a in arguments]
-            clean = self._denoise_planes(*tensors, compiled=plane.size >= _PIXELS_TO_COMPILE)
-            return _batches.to_numpy(clean)[0, :, :, 0]
+    def _has_channels_first(self, image: Any) -> bool:
+        shape = np.shape(image)
+        return self.data_format == "channels_first" and len(shape) == 3 and shape[0] <= shape[2]
 
-    def _denoise_planes(
-        self, planes: Tensor, sigma: Tensor, contrast: Tensor, *, compiled: bool = False
-    ) -> Tensor:
+    def _denoise_planes(self, planes: Tensor, sigma: Tensor, contrast: Tensor) -> Tensor:
         """`contrast` is the deviation of the whole image, which in [0, 1] seldom exceeds ⅓."""
         # Noise too faint to have been trained on gets a share of the correction for the faintest.
         level = ops.maximum(ops.maximum(sigma, 3 * contrast * self.noise_range[0]), 1e-18)
-        detail = (planes - local_blur(planes, *_BLUR)) / level
+        detail = (planes - local_blur(planes, *_planes.BLUR)) / level
         # The error of a reconstruction grows with its input, so a hot pixel would ring.
         limit = 2 / self.noise_range[0]
         share = ops.cast(ops.abs(detail) < limit, detail.dtype) * (sigma / level)
         detail = ops.clip(detail, -limit, limit)
-        reconstruct = self._network.reconstruct_compiled if compiled else self._network.reconstruct
-        return planes + (reconstruct(detail) - detail) * (sigma * share)
+        return planes + (self._network.reconstruct(detail) - detail) * (sigma * share)
 
     def _to_last(self, images: Tensor) -> Tensor:
         if len(images.shape) != 4:
@@ -180,14 +206,14 @@ class Denoiser(SelfSupervisedModel):
         _, height, width, channels = ops.shape(images)
         if all(isinstance(side, int) for side in (height, width)):
             self._seen_shape = (height, width, channels)
-        sigma = _noise_level.rough(images) if sigma is None else ops.cast(sigma, images.dtype)
+        sigma = _rough_sigma(images) if sigma is None else ops.cast(sigma, images.dtype)
         variance = ops.stop_gradient(ops.var(images, (1, 2, 3)))
         sigma, contrast = (
             ops.reshape(ops.stack([values] * channels, 1), (-1, 1, 1, 1))
             for values in (ops.reshape(sigma, (-1,)) * ops.ones_like(variance), ops.sqrt(variance))
         )
         # Most of a colour picture lies in the mean of its channels, but the noise stays spread.
-        rotation = ops.convert_to_tensor(_restoration.opponent_colours(channels), images.dtype)
+        rotation = ops.convert_to_tensor(_windows.cosines(channels).T, images.dtype)
         planes = ops.moveaxis(project(images, rotation), 3, 1)
         planes = self._denoise_planes(ops.reshape(planes, (-1, height, width, 1)), sigma, contrast)
         planes = ops.moveaxis(ops.reshape(planes, (-1, channels, height, width)), 1, 3)

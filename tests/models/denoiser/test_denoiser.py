@@ -11,6 +11,7 @@ from keras_contrast import data
 from keras_contrast.models import Denoiser
 
 CROPS = data.extract_patches(data.sample_photographs()[:2], 16, 64, seed=0)
+BLOTCHES = 0.3 * ndimage.gaussian_filter(normal(*CROPS.shape), 0.9, axes=(1, 2))
 
 
 def tiny(**options):
@@ -133,6 +134,9 @@ def test_training_lowers_the_true_error(clean):
         ("without `y`", (CROPS, CROPS), True),
         ("one positive σ", (CROPS, np.zeros(64)), False),
         ("no noise", (0 * CROPS,), False),
+        ("is correlated", (CROPS + BLOTCHES,), False),
+        ("is correlated", (CROPS + BLOTCHES, np.full(64, 0.1)), False),
+        ("varies with", (CROPS + 0.2 * CROPS * normal(*CROPS.shape),), False),
         ("4 axes", (CROPS[..., 0],), True),
     ],
 )

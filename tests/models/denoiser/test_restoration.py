@@ -1,5 +1,8 @@
 """`denoise` and `inpaint`, with the shipped weights."""
 
+import io
+
+import keras
 import numpy as np
 import pytest
 import skimage.data
@@ -7,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from skimage import restoration
-from support import normal
+from support import array, normal
 
 from keras_contrast import data
-from keras_contrast.models import Denoiser, pretrained_denoiser
-from keras_contrast.models.denoiser import _noise_level, _restoration
+from keras_contrast.models import Denoiser, estimate_noise, pretrained_denoiser
+from keras_contrast.models.denoiser import _adaptive_lista, _planes, _restoration
 
 pytestmark = pytest.mark.on("torch")
 COLOUR = data.sample_photographs(grey=False)[0][60:156, 170:266]
@@ -28,6 +32,11 @@ def model():
 @pytest.fixture(scope="module")
 def tiny():
     return Denoiser(16, 4, steps=2)
+
+
+def correlated(*shape, seed=0):
+    noise = ndimage.gaussian_filter(normal(*shape, seed=seed), 0.9, axes=(0, 1))
+    return noise / noise.std()
 
 
 def psnr(restored, clean=GREY):
@@ -78,17 +87,126 @@ def test_colour_beats_separate_channels(model):
 
 @pytest.mark.compiled
 @pytest.mark.on("tensorflow", "jax")
-def test_large_images_are_compiled_to_the_same_result(model, monkeypatch):
-    plain = model.denoise(NOISY, 0.1, views=1)
-    monkeypatch.setattr("keras_contrast.models.denoiser._model._PIXELS_TO_COMPILE", NOISY.size)
-    assert_allclose(model.denoise(NOISY, 0.1, views=1), plain, atol=1e-5)
+def test_new_sizes_are_not_compiled_and_match_the_model(tiny, monkeypatch):
+    noisy = NOISY[:21, :30]
+    expected = array(tiny([noisy[None, ..., None], np.float32([0.1])]))[0, ..., 0]
+    assert_allclose(tiny.denoise(noisy, 0.1, views=1), expected, atol=1e-5)
+    if keras.backend.backend() != "torch":
+        monkeypatch.setattr(_adaptive_lista, "_reconstruct", None)
+        tiny.denoise(NOISY[:50, :71], 0.1)
 
 
 def test_tiles_leave_no_seams(model, monkeypatch):
-    noisy = np.tile(NOISY[:23], 3)[:, :-5]
-    whole = model.denoise(noisy, 0.1)
-    monkeypatch.setattr(_restoration, "_TILE", 96)
-    assert 0 < np.abs(model.denoise(noisy, 0.1) - whole).max() < 0.25 / 255
+    whole = model.denoise(NOISY, 0.1, views=1)
+    monkeypatch.setattr(_planes, "_SIDES", (64,))
+    assert 0 < np.abs(model.denoise(NOISY, 0.1, views=1) - whole).max() < 3 / 255
+
+
+def test_the_parts_of_a_large_picture_leave_no_seams(tiny, monkeypatch):
+    noisy = np.tile(GREY[:32], 4) + 0.1 * correlated(32, 384)
+    whole = tiny.denoise(noisy, views=1)
+    monkeypatch.setattr(_restoration, "_PART", 256)
+    assert 0 < np.abs(tiny.denoise(noisy, views=1) - whole).max() < 1 / 255
+
+
+def test_no_channel_ends_worse_than_it_began(model):
+    noisy = COLOUR + [0.01, 0.01, 0.15] * normal(*COLOUR.shape)
+    before, after = (np.std(x - COLOUR, (0, 1)) for x in (noisy, model.denoise(noisy, views=1)))
+    assert (after < [1, 1, 0.3] * before).all()
+
+
+@pytest.mark.parametrize("sigma", [None, 30])
+def test_faint_noise_goes_on_both_sides_of_a_huge_step(model, sigma):
+    clean = np.where(np.arange(96) < 48, 1000, 40_000) + 100 * GREY
+    noisy = np.uint16(clean + 30 * normal(96, 96))
+    assert np.std(model.denoise(noisy, sigma, views=1) - clean) < 13
+
+
+@pytest.mark.parametrize("kind", ["clipped", "bare", "photons"])
+def test_noisy_dots_on_black_are_no_drawing(model, kind):
+    seeds = np.random.default_rng(0).random((96, 96)) < 0.002
+    dots = ndimage.gaussian_filter(seeds * 1.0, 3) * 56
+    if kind == "photons":
+        clean = 0.05 + 20 * dots
+        noisy = np.random.default_rng(0).poisson(clean) * 1.0
+    else:
+        floor = {"clipped": 10, "bare": 40}[kind]
+        clean, noisy = ((200 * dots - floor + s * normal(96, 96)).clip(0) for s in (0, 10))
+    restored = model.denoise(noisy, views=1)
+    assert psnr(restored, clean) > psnr(noisy, clean) + 4
+    assert restored.mean() == pytest.approx(noisy.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("fill", [0, 65_535, -9999])
+@pytest.mark.parametrize("shape", ["band", "corner"])
+def test_a_border_changes_nothing(model, fill, shape):
+    rows, columns = np.indices(GREY.shape)
+    border = columns < 14 if shape == "band" else rows + columns < 52
+    restored = model.denoise(np.where(border, fill, 2000 + 1000 * NOISY), views=1)
+    assert_array_equal(restored[border], fill)
+    assert psnr((restored[~border] - 2000) / 1000, GREY[~border]) > psnr(NOISY) + 7.5
+
+
+def test_an_enlarged_picture_is_denoised(model):
+    clean, noisy = (ndimage.zoom(x[:64, :64], 1.5) for x in (GREY, NOISY))
+    assert psnr(model.denoise(noisy, views=1), clean) > psnr(noisy, clean) + 7
+
+
+@pytest.mark.parametrize("quality", [75, 90])
+def test_a_noisy_jpeg_needs_no_sigma(model, quality):
+    file, noisy = io.BytesIO(), GREY + 0.05 * normal(*GREY.shape)
+    Image.fromarray(np.uint8(255 * noisy.clip(0, 1) + 0.5)).save(file, "JPEG", quality=quality)
+    noisy = np.asarray(Image.open(file)) / 255
+    assert psnr(model.denoise(noisy, views=1)) > psnr(model.denoise(noisy, 0.05, views=1)) - 0.3
+
+
+@pytest.mark.parametrize("side", [9])
+def test_clean_thumbnails_stay_clean(model, side):
+    for photograph in (skimage.data.astronaut(), skimage.data.camera(), skimage.data.coffee()):
+        small = np.asarray(Image.fromarray(photograph).resize((side, side)))
+        assert np.std(model.denoise(small, views=1) - 1.0 * small) < 2.55
+
+
+@pytest.mark.parametrize("sigma", [None, 0.1])
+@pytest.mark.parametrize("alpha", [GREY > 0.5, GREY.T, np.linspace(0, 1, 96) + 0 * GREY])
+def test_alpha_is_no_colour(tiny, sigma, alpha):
+    noisy = (COLOUR + 0.1 * normal(*COLOUR.shape)).clip(0, 1)
+    restored = tiny.denoise(np.dstack([noisy, alpha]), sigma)
+    assert_array_equal(restored[..., 3], alpha)
+    assert_allclose(restored[..., :3], tiny.denoise(noisy, sigma), atol=1e-5)
+
+
+def test_a_noisy_fourth_channel_is_no_alpha(tiny):
+    noise = 0.1 * normal(48, 48, 4)
+    assert (tiny.denoise(noise).std((0, 1)) < 0.09).all()
+
+
+def test_a_channels_first_model_takes_its_own_layout(tiny):
+    noisy, first = COLOUR[:48, :48], Denoiser(16, 4, steps=2, data_format="channels_first")
+    planes, missing = np.moveaxis(noisy, 2, 0), normal(48, 48) > 2
+    assert_allclose(np.moveaxis(first.denoise(planes, 0.1), 0, 2), tiny.denoise(noisy, 0.1))
+    assert_allclose(first.denoise(noisy, 0.1), tiny.denoise(noisy, 0.1))
+    assert_allclose(np.moveaxis(first.inpaint(planes, missing), 0, 2), tiny.inpaint(noisy, missing))
+
+
+@pytest.mark.parametrize("sigma", [None, 0.1])
+def test_a_red_pixel_in_a_grey_picture_costs_nothing(model, sigma):
+    noisy = np.dstack([NOISY] * 3)
+    noisy[5, 5] = 1, 0, 0
+    restored, grey = (model.denoise(x, sigma, views=1)[20:] for x in (noisy, NOISY))
+    assert psnr(restored, GREY[20:, :, None]) > psnr(grey, GREY[20:]) - 0.1
+
+
+def test_blotchy_noise_goes_with_the_model_of_another_picture(model):
+    other = COLOUR[::-1] + 0.05 * correlated(96, 96, 3, seed=1)
+    noisy = COLOUR + 0.05 * correlated(96, 96, 3)
+    restored = model.denoise(noisy, noise=estimate_noise(other), views=1)
+    assert psnr(restored, COLOUR) > psnr(model.denoise(noisy, 0.05, views=1), COLOUR) + 2
+    assert_allclose(restored.mean((0, 1)), noisy.mean((0, 1)), atol=1 / 255)
+    with pytest.raises(ValueError, match="not both"):
+        model.denoise(noisy, 0.05, noise=estimate_noise(other))
+    with pytest.raises(ValueError, match="with 1 channels"):
+        model.denoise(GREY, noise=estimate_noise(other))
 
 
 @pytest.mark.parametrize(
@@ -132,12 +250,6 @@ def test_the_eight_views_are_the_symmetries_of_a_square(tiny):
     assert_allclose(tiny.denoise(np.rot90(NOISY[:9, :12]), 0.1, views=8), np.rot90(restored), 1e-4)
 
 
-@pytest.mark.parametrize("sigma", [0.04, 0.2])
-def test_the_noise_is_measured_beside_a_saturated_area(sigma):
-    noisy = np.hstack([GREY + sigma * normal(*GREY.shape), np.ones_like(GREY)])
-    assert _noise_level.estimate(noisy[None]) == pytest.approx(sigma, rel=0.06)
-
-
 def test_inpainting_beats_biharmonic_and_keeps_known_pixels(model):
     clean, missing = skimage.data.brick()[:64, :64] / 255, normal(64, 64) > 0
     restored = model.inpaint(np.where(missing, np.nan, clean), missing)
@@ -160,6 +272,8 @@ def test_a_wide_hole_takes_the_colour_around_it(tiny):
         ("masked", "denoise", (np.ma.masked_less(GREY, 0.5),)),
         ("image.shape", "denoise", (COLOUR[None],)),
         ("image.shape", "denoise", (np.moveaxis(COLOUR, 2, 0),)),
+        ("channels last", "denoise", (np.zeros((3, 48, 48)),)),
+        ("in the units of `image`", "denoise", (NOISY, 25)),
         ("image.dtype", "denoise", (GREY * 1j,)),
         ("sigma", "denoise", (GREY, -1)),
         ("mask.shape", "inpaint", (GREY, GREY[1:] > 0)),

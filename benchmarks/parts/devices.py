@@ -1,0 +1,149 @@
+"""Clean photographs as simulated cameras and microscopes would record them, in levels of 255."""
+
+import io
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+Random = np.random.Generator
+Pair = tuple[np.ndarray, np.ndarray]
+YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], "float32")
+
+
+def between(random: Random, low: float, high: float, size: int | None = None) -> np.ndarray:
+    """Uniform in the logarithm."""
+    return np.float32(np.exp(random.uniform(np.log(low), np.log(high), size)))
+
+
+def blurred(x: np.ndarray, width: float) -> np.ndarray:
+    return ndimage.gaussian_filter(x, width, truncate=3, axes=(-3, -2))
+
+
+def resized(x: np.ndarray, side: int, method: int) -> np.ndarray:
+    planes = [Image.fromarray(plane).resize((side, side), method) for plane in x.transpose(2, 0, 1)]
+    return np.dstack(planes)
+
+
+def scene(photograph: np.ndarray, side: int, random: Random, native: float = 0.4) -> np.ndarray:
+    """A square of a uint8 photograph. Most are enlarged, as a sensor's own pixels are softer."""
+    zoom = 1 if random.random() < native else between(random, 0.7, 6)
+    if side <= 64 and random.random() < 0.4:
+        zoom = between(random, 0.1, 0.6)
+    span = min(round(side / zoom), *photograph.shape[:2])
+    top, left = (random.integers(n - span + 1) for n in photograph.shape[:2])
+    x = photograph[top : top + span, left : left + span].astype("float32")
+    x = np.rot90(resized(x, side, Image.Resampling.BICUBIC), random.integers(4))
+    if random.random() < 0.25:
+        x = x + random.uniform(0, 1.5) * (x - x.mean(2, keepdims=True))
+    return x[..., random.permutation(3) if random.random() < 0.3 else slice(None)].clip(0, 255)
+
+
+def _normal(x: np.ndarray, random: Random) -> np.ndarray:
+    return random.standard_normal(x.shape, "float32")
+
+
+def white(x: np.ndarray, random: Random) -> Pair:
+    sigma = between(random, 3, 60)
+    if random.random() < 0.2:
+        sigma = sigma * between(random, 0.07, 1, x.shape[2]).clip(2 / sigma)
+    return x + sigma * _normal(x, random), x
+
+
+def _dots(shape: tuple[int, ...], random: Random) -> np.ndarray:
+    seeds = (random.random(shape) < between(random, 5e-4, 6e-3)) * random.uniform(0.3, 1, shape)
+    seeds[shape[0] // 2, shape[1] // 2] = 1
+    x = blurred(seeds.astype("float32"), between(random, 1.2, 5))
+    x = x / x.max()
+    return 200 * (np.minimum(4 * x, 1) ** 4 if random.random() < 0.3 else x)
+
+
+def microscope(x: np.ndarray, random: Random) -> Pair:
+    """Photon counts and read noise, on a dark background, and sometimes blurred."""
+    if random.random() < 0.2:
+        x = _dots(x.shape, random)
+    elif random.random() < 0.6:
+        x = (x - np.quantile(x, random.uniform(0, 0.7))).clip(0)
+        x = between(random, 50, 255) * (x / (x.max() + 1)) ** random.uniform(1, 2)
+    if random.random() < 0.25:
+        x = x * between(random, 0.03, 0.5) + random.uniform(0, 30)
+    x = x + (random.random() < 0.7) * between(random, 0.3, 30)
+    photon, read = between(random, 0.1, 20), (random.random() < 0.7) * between(random, 0.3, 15)
+    noise = np.float32(photon * random.poisson(x / photon) - x) + read * _normal(x, random)
+    if random.random() < 0.45:
+        width = between(random, 0.4, 1.3)
+        soft = blurred(noise, width) + between(random, 0.05, 2) * blurred(noise, 2.5 * width)
+        soft *= (noise.std() / (soft.std() + 1e-6)) ** 0.7
+        noise = soft + between(random, 0.01, 0.4) * noise
+    offset = random.choice([0, random.uniform(-15, 20)]).astype("float32")
+    return x + noise + offset, x + offset
+
+
+def _demosaiced(raw: np.ndarray, sharp: bool) -> np.ndarray:
+    """Bilinear, on the differences from a green that the other colours correct if `sharp`."""
+    sites = np.zeros(raw.shape[-3:], "float32")
+    sites[::2, ::2, 0] = sites[1::2, 1::2, 2] = sites[::2, 1::2, 1] = sites[1::2, ::2, 1] = 1
+    mosaic = (raw * sites).sum(-1)
+    cross = np.zeros((1, 5, 5))
+    cross[0, 2] = [-0.125, 0.25, 0.25, 0.25, -0.125] if sharp else [0, 0.25, 0, 0.25, 0]
+    green = ndimage.convolve(mosaic, cross + cross.swapaxes(1, 2), mode="mirror")
+    green = np.where(sites[..., 1], mosaic, green)[..., None]
+    rest = (mosaic[..., None] - sharp * green) * sites
+    for axis in (1, 2):
+        rest = ndimage.convolve1d(rest, [0.5, 1, 0.5], axis, mode="mirror")
+    return np.where([False, True, False], green, rest + sharp * green)
+
+
+def camera(x: np.ndarray, random: Random) -> Pair:
+    """A Bayer sensor, white balance, a colour matrix, a tone curve, and some smoothing of both."""
+    gamma, mixing = np.float32(random.uniform(1.8, 2.6)), random.uniform(0, 0.22, (3, 3))
+    np.fill_diagonal(mixing, 1)
+    mixing = np.float32(mixing / mixing.sum(0))
+    balance = np.float32([random.uniform(1.2, 2.4), 1, random.uniform(1.2, 2.4)])
+    exposure = random.choice(
+        [1, between(random, 0.05, 1), between(random, 1, 4)], p=[0.4, 0.4, 0.2]
+    )
+    raw = np.float32(exposure) * (x / 255) ** gamma @ mixing / balance
+    shot = between(random, 1.5e-4, 2.5e-2)
+    deviation = np.sqrt(shot * raw + (shot * between(random, 0.3, 4)) ** 2)
+    both = np.stack([raw + deviation * _normal(raw, random), raw]) * balance
+    both = _demosaiced(np.minimum(both, 1), random.random() < 0.8) @ np.linalg.inv(mixing)
+    toe = between(random, 0.002, 0.03)
+    both = (both.clip(0, 1) + toe) ** (1 / gamma) - toe ** (1 / gamma)
+    both /= (1 + toe) ** (1 / gamma) - toe ** (1 / gamma)
+    both = 255 * (both + random.uniform(-0.5, 1) * both * (1 - both) * (2 * both - 0.6))
+    if random.random() < 0.65:
+        luma, chroma = np.split(both @ YCC.T, [1], -1)
+        luma = blurred(luma, random.uniform(0.2, 0.8))
+        luma += random.uniform(0, 1.8) * (luma - blurred(luma, 1.2))
+        chroma = blurred(chroma, between(random, 0.5, 3))
+        if random.random() < 0.4:
+            chroma[0] = chroma[1] + between(random, 0.3, 1) * (chroma[0] - chroma[1])
+        both = np.concatenate([luma, chroma], -1) @ np.linalg.inv(YCC).T
+    return both[0], both[1]
+
+
+def _jpeg(x: np.ndarray, random: Random) -> np.ndarray:
+    file, picture = io.BytesIO(), Image.fromarray(np.uint8(x.clip(0, 255).round().squeeze()))
+    quality, subsampling = int(random.integers(60, 99)), int(random.choice([0, 2]))
+    picture.save(file, "JPEG", quality=quality, subsampling=subsampling)
+    return np.atleast_3d(np.asarray(Image.open(file), "float32"))
+
+
+def recording(photograph: np.ndarray, side: int, random: Random) -> Pair:
+    """A noisy picture from a random device, perhaps resized or compressed, and its clean twin."""
+    device = random.choice([white, microscope, camera], p=[0.2, 0.26, 0.54])
+    grey = random.random() < {white: 0.55, microscope: 0.85, camera: 0.12}[device]
+    zoom = between(random, 0.7, 2.2) if random.random() < 0.15 else 1
+    x = scene(photograph, round(side / zoom), random, 0.7 if device is white else 0.25)
+    pair = device(x @ YCC[:1].T if grey and device is not camera else x, random)
+    if grey and device is camera:
+        pair = [picture @ YCC[:1].T for picture in pair]
+    method = random.choice(
+        [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS]
+    )
+    noisy, clean = (resized(np.float32(picture), side, int(method)) for picture in pair)
+    if device is white and random.random() < 0.5:
+        return noisy, clean
+    noisy = _jpeg(noisy, random) if random.random() < 0.2 else noisy.clip(0, 255).round()
+    return noisy, clean.clip(0, 255)
