@@ -47,10 +47,15 @@ class _Journal:
 
 def _denoise(model: kc.models.Denoiser, planes: Sequence[Array], sigma: float | None) -> None:
     """In place."""
+    noise = None
+    if sigma is None:
+        with checking_input():
+            noise = kc.models.estimate_noise(list(planes[:: 1 + len(planes) // _PLANES_TO_MEASURE]))
+        print(noise, flush=True)
     progress = keras.utils.Progbar(len(planes), verbose=len(planes) > 1, unit_name="plane")
     for plane in planes:
         with checking_input():
-            plane[...] = model.denoise(plane, sigma)
+            plane[...] = model.denoise(plane, sigma, noise=noise)
         progress.add(1)
 
 
