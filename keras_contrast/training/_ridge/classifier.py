@@ -87,6 +87,7 @@ def solve_classifier(
         raise _checks.invalid("the classifier's input shape", shape, "(images, features)")
     restore = None if projection is None else projection.restore
     if restore and _clearly_helps(restore, stored, ridges):
+        # Each call reads the projection's whole basis.
         stored.feed.batch_size = _IMAGES_FOR_A_CHOICE
         stored = stored.cached(restore, scratch / "restored", 0)
     else:

@@ -19,6 +19,8 @@ def copy_groups(features: Any, labels: Array, rows: Array, usable: Array) -> lis
     # A few random directions keep distances well enough to tell a copy from a neighbour.
     directions = np.random.default_rng(0).normal(size=(features.shape[1], _SKETCH_WIDTH))
     sketch = np.concatenate([features[part] @ directions for part in pieces(len(labels))])
+    if not np.isfinite(sketch).all():
+        raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
     same = _SAME * np.sqrt(sketch.var(0).sum()) + np.finfo("float32").tiny
     radii = {
         label: max(same, _NEAR * _usual_distance(sketch[labels == label]))
@@ -28,7 +30,9 @@ def copy_groups(features: Any, labels: Array, rows: Array, usable: Array) -> lis
     for row in rows:
         if not free[row]:
             continue
-        distances, near = tree.query(sketch[row], _MOST_COPIES, 0, 2, radii[labels[row]])
+        distances, near = tree.query(
+            sketch[row], _MOST_COPIES, distance_upper_bound=radii[labels[row]]
+        )
         distances, near = distances[near < len(labels)], near[near < len(labels)]
         is_copy = free[near] & ((labels[near] == labels[row]) | (distances <= same))
         groups.append(np.union1d(near[is_copy], row))

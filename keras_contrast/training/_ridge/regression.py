@@ -50,8 +50,6 @@ class Regression:
         self.targets = targets - self._shares @ targets
         parts = [self._shares[rows] @ features[rows] for rows in pieces(len(targets))]
         self.mean: Array = np.sum(parts, 0)
-        if not np.isfinite(self.mean).all():
-            raise ValueError("The features of `x` must be finite. Received: NaN or infinite values")
 
     def _block(self, rows: slice, columns: slice = slice(None)) -> Array:
         block = self._features[rows, columns] - self.mean[columns].astype("float32")

@@ -148,7 +148,7 @@ def test_a_stream_gives_the_same_classifier():
         ({"x": X[:1], "y": Y[:1]}, r"len\(x\)=1"),
         ({"x": np.repeat(X, 2, 0), "y": np.repeat(Y, 2)}, "2 to 21 for a ridge on 24 features"),
         ({"y": Y - 1}, "the label -1"),
-        ({"x": X * np.nan}, "finite"),
+        ({"x": X * np.nan}, "features of `x` must be finite"),
     ],
 )
 def test_bad_input_leaves_the_classifier_alone(arguments, message, monkeypatch):
