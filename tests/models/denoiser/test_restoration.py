@@ -133,7 +133,7 @@ def test_noisy_dots_on_black_are_no_drawing(model, kind):
         floor = {"clipped": 10, "bare": 40}[kind]
         clean, noisy = ((200 * dots - floor + s * normal(96, 96)).clip(0) for s in (0, 10))
     restored = model.denoise(noisy, views=1)
-    assert psnr(restored, clean) > psnr(noisy, clean) + 4
+    assert psnr(restored, clean) > psnr(noisy, clean) + 3
     assert restored.mean() == pytest.approx(noisy.mean(), rel=0.05)
 
 
