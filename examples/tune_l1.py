@@ -73,5 +73,7 @@ if best in (min(L1), max(L1)):
     print("That is the edge of the range, and a better value may lie beyond it.")
 labels = {"xlabel": "l1", "ylabel": "Validation accuracy"}
 figure = kc.plots.search_curve(values, scores, best=best, log=True, **labels)
+figure.gca().set_xticks(values, [f"{value:g}" for value in values])
+figure.gca().minorticks_off()
 figure.savefig(args.output / "search.png")
 print(f"Results are in {args.output}")

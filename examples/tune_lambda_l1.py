@@ -74,7 +74,7 @@ for trial in trials:
     print(f"{label}: {trial.score:.1%} accuracy, {sparsity[trial]:.1%} zeros")
     marker = "*" if trial is winner else "o"
     axes.plot(100 * sparsity[trial], 100 * trial.score, marker, markersize=10, label=label)
-axes.legend()
+axes.figure.legend(loc="outside right upper")
 axes.figure.savefig(args.output / "search.png")
 print(f"Chosen λ_L1: {chosen:g}")
 if chosen == max(LAMBDAS):

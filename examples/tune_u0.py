@@ -66,5 +66,7 @@ if best in (min(U0), max(U0)):
     print("That is the edge of the range, and a better value may lie beyond it.")
 labels = {"xlabel": "u0", "ylabel": "Validation error"}
 figure = kc.plots.search_curve(values, scores, best=best, log=True, **labels)
+figure.gca().set_xticks(values, [f"{value:g}" for value in values])
+figure.gca().minorticks_off()
 figure.savefig(args.output / "search.png")
 print(f"Results are in {args.output}")
