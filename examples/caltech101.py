@@ -13,7 +13,7 @@ import keras
 import keras_contrast as kc
 from keras_contrast import layers, models
 
-PER_CLASS, PATCHES, BATCH = 30, 40_000, 12
+PER_CLASS, PATCHES, BATCH = 30, 20_000, 12
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(
@@ -45,7 +45,7 @@ second = models.Stage(
 model = models.Recognizer([first, second], len(names), preprocessing=layers.GrayContrastNorm())
 
 # Pre-train each stage by sparse coding, on the output of what lies below it.
-kc.training.pretrain(model, x, method="psd", patches=PATCHES)
+kc.training.pretrain(model, x, method="psd", patches=PATCHES, sparsity=0.85)
 
 # Train. A classifier that learned along would soon separate so few images, and leave the stages
 # nothing to learn. So it is solved for, made less sure of itself, held fixed, and solved again.

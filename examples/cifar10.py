@@ -14,7 +14,7 @@ import numpy as np
 import keras_contrast as kc
 from keras_contrast import layers, models
 
-PATCHES, BATCH = 40_000, 80
+PATCHES, BATCH = 20_000, 80
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", default="cifar10", help="a data set's name, an .npz file or a folder")
@@ -49,7 +49,7 @@ second = models.Stage(
 model = models.Recognizer([first, second], len(names), preprocessing=preprocessing, dropout=0.5)
 
 # Pre-train each stage by sparse coding, on the output of what lies below it.
-kc.training.pretrain(model, x, method="psd", patches=PATCHES)
+kc.training.pretrain(model, x, method="psd", patches=PATCHES, sparsity=0.85)
 
 # Train
 rates = keras.optimizers.schedules.CosineDecay(5e-3, args.epochs * math.ceil(len(x) / BATCH))
