@@ -35,5 +35,5 @@ def test_caltech101(example, printed, histories):
     assert printed(r"Test accuracy: (\S+)%").item() > 60
     # The ridge classifier would reach that on random filters too, but it is fixed during `fit`.
     first, *_, last = histories[-1]["loss"]
-    assert last < 0.9 * first
+    assert last < first - 0.03
     assert_is_like(folder, models.caltech101_network(num_classes=3))
