@@ -20,6 +20,10 @@ def _cross_entropy(logits: Array, labels: Array) -> Array:
     return np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels]
 
 
+def _handicap(targets: Array, shares: Array) -> Array:
+    return np.broadcast_to(shares @ targets / max(1 - shares.sum(), 1e-12), targets.shape)
+
+
 class Trial:
     """A solution for each ridge, with the scores of images that it has seen no copy of.
 
@@ -44,6 +48,12 @@ class Trial:
         )
         self.labels, self.targets = labels[scored], regression.targets[scored]
         self._shares = weights[scored] / np.bincount(self.labels, weights[scored])[self.labels]
+        shares = weights / weights.sum()
+        # Leaving images out makes their class rarer, which no new image would find. On average
+        # over random labels, their scores fall by this much.
+        self._handicaps = np.concatenate(
+            [_handicap(regression.targets[rows], shares[rows]) for rows in groups]
+        )
         self._mean, self._solutions = regression.mean, regression.solve(ridges, groups)
 
     def errors(self) -> Array:
@@ -58,9 +68,8 @@ class Trial:
         # Any image pulls the fit towards itself by its noise. One that pulls more than the others
         # does so by what marks its class, and that part holds for new images too.
         marked = (1 - solution.slack / np.median(solution.slack[~self.alone])).clip(0, 1)
-        return solution.left_out + (self.alone * marked)[:, None] * (
-            self.targets - solution.left_out
-        )
+        gains = marked[:, None] * (self.targets - solution.left_out)
+        return solution.left_out + np.where(self.alone[:, None], gains, self._handicaps)
 
     def _calibrated(self, solution: Solution) -> Fit:
         scores = self._unseen_scores(solution)

@@ -42,6 +42,8 @@ def test_matches_refitting_without_each_image(monkeypatch):
                 for i, row in enumerate(features)
             ]
         )
+        # Without an image, the others' mean target is no longer that of all.
+        left_out += (targets - targets.mean(0)) / (len(y) - 1)
         classes = [left_out[y == label] for label in range(3)]
         centre = np.mean([rows.mean(0) for rows in classes], 0)
         spread = np.sqrt(np.mean([np.square(rows - centre).mean(0) for rows in classes], 0))
@@ -88,6 +90,13 @@ def test_copies_do_not_vouch_for_random_labels(jitter, width):
     x, y = np.tile(normal(80, width), (3, 1)), np.arange(240) % 2
     _, accuracy = fitted(x + jitter * normal(*x.shape, seed=1), y)
     assert accuracy == pytest.approx(0.5, abs=0.13)
+
+
+def test_few_labels_on_many_features_report_the_accuracy_of_new_images():
+    y = np.arange(600) % 10
+    x = normal(600, 3000) + 4.5 * np.eye(10, 3000)[y]
+    predict, accuracy = fitted(x[:100], y[:100])
+    assert accuracy == pytest.approx((predict(x[100:]) == y[100:]).mean(), abs=0.12)
 
 
 def test_a_tight_class_is_not_taken_for_copies():
