@@ -7,13 +7,12 @@ import functools
 from pathlib import Path
 
 import keras
-import novelty
 import numpy as np
-from parts import records
+from parts import defects, records
 
 import keras_contrast as kc
 
-STEPS, WIDTH, RATE = 800, 24, 3e-3
+SIZE, STEPS, WIDTH, RATE = 256, 800, 24, 3e-3
 FRONTS = ("plain", "contrast", "encoder", "pretrained", "nonlinearity", "energy")
 
 
@@ -25,7 +24,7 @@ def front(name: str, images, good: list[np.ndarray]):
     if name in ("encoder", "pretrained"):
         x = kc.layers.LinearEncoder(WIDTH, 8, strides=4, padding="same")(x)
         if name == "pretrained":
-            planes = [novelty.stretched(image[..., 0], *images.shape[1:3]) for image in good[::4]]
+            planes = [defects.stretched(image[..., 0], *images.shape[1:3]) for image in good[::4]]
             planes = np.stack([plane[..., None] / plane.mean() for plane in planes])
             kc.training.pretrain(keras.Model(images, x), planes, patches=10_000, verbose=0)
         return keras.ops.relu(x)
@@ -38,25 +37,28 @@ def front(name: str, images, good: list[np.ndarray]):
     return kc.layers.LearnedNonlinearity()(x) if name == "nonlinearity" else keras.ops.relu(x)
 
 
-def measure(name: str, good: list, validation: novelty.Split, path: Path) -> records.Record:
+def scorer(name: str, good: list) -> keras.Model:
     keras.utils.set_random_seed(0)
-    images = keras.Input((novelty.SIZE, novelty.SIZE, 1))
+    images = keras.Input((SIZE, SIZE, 1))
     x = front(name, images, good)
     for width, stride in ((32, 2), (32, 1), (32, 1)):
         x = keras.layers.Conv2D(width, 3, stride, "same", activation="relu")(x)
-    scorer = keras.Model(images, keras.layers.Conv2D(1, 1)(x))
-    return novelty.detector(good, {"validation": validation}, STEPS, 0, path, RATE, scorer=scorer)
+    return keras.Model(images, keras.layers.Conv2D(1, 1)(x))
+
+
+def measure(name: str, tiles: Path, path: Path) -> records.Record:
+    good, unseen, splits = defects.load(tiles)
+    own = None if name == "default" else scorer(name, good)
+    model = kc.models.NoveltyDetector(SIZE, scorer=own, memory=False, seed=0)
+    log = defects.train(model, good, STEPS, RATE)
+    return log | defects.scored(model, unseen, {"validation": splits["validation"]}, path)
 
 
 if __name__ == "__main__":
     parser = records.parser(__doc__)
     parser.add_argument("tiles", type=Path)
     args = parser.parse_args()
-    train, validation = (novelty.Split(args.tiles / name) for name in ("train", "validation"))
     for name in ("default", *FRONTS):
         path = args.work / "novelty" / f"scorer-{name}.keras"
-        run = functools.partial(measure, name, train.good, validation, path)
-        if name == "default":
-            splits = {"validation": validation}
-            run = functools.partial(novelty.detector, train.good, splits, STEPS, 0, path, RATE)
+        run = functools.partial(measure, name, args.tiles, path)
         records.recorded(args.results / "novelty" / f"scorer-{name}", {"steps": STEPS}, run)

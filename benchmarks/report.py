@@ -254,27 +254,27 @@ def encoder_steps() -> Rows:
         yield [title, *(f"{objective / optimum:.2f}" for objective, optimum in ratios)]
 
 
-def _novelty_rows(columns: dict[str, str]) -> Rows:
-    yield ["Method", *columns.values()]
-    for pattern, title in (
-        ("seed-*", "`NoveltyDetector`"),
-        ("thirty", "The same, from 30 good images"),
-        ("patchcore", "PatchCore, on an ImageNet ResNet-50"),
-        ("gaussian", "Gaussian patch model"),
-        ("neighbours", "Nearest neighbour"),
-    ):
-        if runs := [record["scores"]["test"] for record in load(f"novelty/{pattern}")]:
-            yield [title, *(statistics.mean(run[key] for run in runs) for key in columns)]
+def _novelty_rows(keys: tuple[str, ...], ways: dict[str, str]) -> Rows:
+    sets = ("transistor", "kolektor", "tiles")
+    yield ["", *map(str.capitalize, sets)]
+    for way, title in ways.items():
+        tests = [[r["scores"]["test"] for r in load(f"novelty/{name}-{way}*")] for name in sets]
+        known = (
+            [[run[key] for run in runs] for key in keys if runs and runs[0][key] is not None]
+            for runs in tests
+        )
+        yield [title, *("; ".join(f"{statistics.mean(v):.3f}" for v in cell) for cell in known)]
 
 
 def novelty() -> Rows:
-    areas = {"images": "Area, images", "pixels": "Area, pixels"}
-    return _novelty_rows(areas | {"false_alarms": "False alarms", "caught": "Defects caught"})
+    ways = {"adapt": "`adapt`", "eight": "`adapt`, from 8 images", "fit": "`fit`, 1,500 steps"}
+    ways |= {"contrast": "`fit` with `memory=False`, 5,000 steps", "patchcore": "PatchCore"}
+    return _novelty_rows(("images", "pixels"), ways)
 
 
-def novelty_kinds() -> Rows:
-    kinds = ("blowhole", "break", "crack", "fray", "uneven")
-    return _novelty_rows({kind: kind.capitalize() for kind in kinds})
+def novelty_verdicts() -> Rows:
+    ways = {"adapt": "`adapt`", "fit": "`fit`, 1,500 steps", "patchcore": "PatchCore"}
+    return _novelty_rows(("false_alarms", "caught"), ways)
 
 
 def novelty_scorers() -> Rows:

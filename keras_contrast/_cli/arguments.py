@@ -106,14 +106,18 @@ def parser() -> argparse.ArgumentParser:
     detector.add_argument("good", type=_folder, metavar="GOOD", help="a folder of good pictures")
     _add_fitting(detector)
     detector.add_argument(
-        "--size", type=side, default=256, metavar="N", help="the side to work at (default: 256)"
+        "--size",
+        type=side,
+        default=512,
+        metavar="N",
+        help="the most pixels on the shorter side (default: 512)",
     )
     detector.add_argument(
         "--steps",
-        type=_number(int, "positive", lambda steps: steps > 0),
-        default=5000,
+        type=_number(int, "at least 0", lambda steps: steps >= 0),
+        default=0,
         metavar="N",
-        help="training steps, of eight pictures each (default: 5000)",
+        help="also train by noise contrast, for fine cracks: try 1500 (default: 0)",
     )
     detector.add_argument(
         "--false-alarm-rate",

@@ -1,7 +1,6 @@
 """`keras-contrast fit-classifier`."""
 
 import argparse
-import contextlib
 from pathlib import Path
 
 import keras
@@ -11,15 +10,7 @@ import keras_contrast as kc
 from keras_contrast._cli import model_files, reading
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
 
-_SIDES, _SURVEYED = (16, 64), 20
-
-
-def _typical_side(images: kc.data.LazyImages) -> int:
-    sides = []
-    for row in np.linspace(0, len(images) - 1, _SURVEYED).astype(int):
-        with contextlib.suppress(OSError, ValueError):  # The pass over all files will name it.
-            sides += [max(image.shape[:2]) for image in images.read([row])]
-    return int(np.clip(np.median(sides or _SIDES), *_SIDES))
+_SIDES = 16, 64
 
 
 def run(args: argparse.Namespace, skipped: Skipped) -> None:
@@ -31,9 +22,9 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
     sources = [listed(args.labelled, "train", labelled=True)]
     if args.unlabelled:
         sources.append(listed(args.unlabelled, "all", labelled=False))
-    side, names = args.size or _typical_side(sources[0]), sources[0].class_names
-    images, labels, _ = reading.stored(sources, side, args.model.parent, skipped)
-    labels = labels[labels >= 0]
+    side = args.size or int(np.clip(reading.typical_size(sources[0]).max(), *_SIDES))
+    names = sources[0].class_names
+    images, labels = reading.stored(sources, (side, side), args.model.parent, skipped)
     counts = np.bincount(labels, minlength=len(names))
     if len(names) < 2 or not counts.all():
         raise InputError(

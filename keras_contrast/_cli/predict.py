@@ -15,7 +15,6 @@ import numpy as np
 import keras_contrast as kc
 from keras_contrast._cli import inputs, model_files, reading
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
-from keras_contrast._colour import with_channels
 from keras_contrast._types import Array
 from keras_contrast._writing import replacing
 
@@ -42,8 +41,9 @@ def _pictures(
     for row, image in reading.readable(images, skipped):
         file = images.files[row]
         page = f"#{row - pages[file][0] + 1}" if len(pages[file]) > 1 else ""
-        fitted = with_channels(reading.resized(image, shape[:2]), grey=shape[2] == 1)
-        yield names[file].as_posix() + page, fitted
+        with skipped.if_refused(file):
+            fitted = reading.with_channels(reading.resized(image, shape[:2]), shape[2])
+            yield names[file].as_posix() + page, fitted
     if skipped >= names.keys():
         raise InputError("None of the pictures can be read.")
 
@@ -91,7 +91,7 @@ def _detect(model: kc.models.NoveltyDetector, pictures: Iterator[Named], table: 
         for name, answer in zip(names, answers, strict=True)
     ]
     maps, threshold = [answer["map"] for answer in answers], model.threshold or 0.0
-    sheet = kc.plots.heat_maps(images, maps, (threshold - 7, threshold + 1), captions=captions)
+    sheet = kc.plots.heat_maps(images, maps, (threshold - 4, threshold + 4), captions=captions)
     sheet.savefig(table.with_name(_SHEET))
     print(f"{sum(novel for *_, novel in rows)} of {len(rows)} pictures are novel.")
 

@@ -1,17 +1,21 @@
 """Pictures at a model's size, one at a time or in a file on disk."""
 
+import contextlib
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import keras
 import numpy as np
 from PIL import Image
 
 import keras_contrast as kc
+from keras_contrast import _colour
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
 from keras_contrast._types import Array
+
+_SURVEYED = 40
 
 
 def readable(images: kc.data.LazyImages, skipped: Skipped) -> Iterator[tuple[int, Array]]:
@@ -33,32 +37,44 @@ def resized(image: Array, size: tuple[int, int]) -> Array:
     return np.dstack(list(map(np.asarray, small)))
 
 
-class Stored(NamedTuple):
-    """Images in a memory-mapped array, with their labels and their files."""
+def typical_size(images: kc.data.LazyImages) -> Array:
+    """The median height and width in a sample."""
 
-    images: Array
-    labels: Array
-    files: list[Path]
+    def sizes() -> Iterator[tuple[int, ...]]:
+        for row in np.random.default_rng(0).permutation(len(images)):
+            with contextlib.suppress(OSError, ValueError):  # The pass over all files will name it.
+                yield from (image.shape[:2] for image in images.read([row]))
+
+    return np.median(list(itertools.islice(sizes(), _SURVEYED)) or [(1, 1)], 0)
+
+
+def with_channels(image: Array, count: int) -> Array:
+    """Grey and colour convert to each other, and no other channels do."""
+    if image.shape[2] == count:
+        return image
+    if {image.shape[2], count} != {1, 3}:
+        raise InputError(f"it has {image.shape[2]} channel(s), where {count} are expected.")
+    return _colour.with_channels(image, grey=count == 1)
 
 
 def stored(
-    sources: Iterable[kc.data.LazyImages], side: int, folder: Path, skipped: Skipped
-) -> Stored:
-    """Decodes each image once. They are grey if all are, and have the first source's labels."""
-    labels, files, is_grey = [], [], True
+    sources: Iterable[kc.data.LazyImages], size: tuple[int, int], folder: Path, skipped: Skipped
+) -> tuple[Array, Array]:
+    """All images in a memory-mapped array, grey if all are, and the first source's labels."""
+    labels, count, channels, is_grey = [], 0, 0, True
     folder.mkdir(parents=True, exist_ok=True)
     # The system's temporary folder may lie in memory.
     with tempfile.TemporaryFile(dir=folder) as scratch:
         for number, source in enumerate(sources):
             print(f"Reading {len(source)} pictures")
             for row, image in readable(source, skipped):
-                is_grey &= image.shape[2] == 1
-                small = np.broadcast_to(resized(image, (side, side)), (side, side, 3))
-                scratch.write(small.tobytes())
-                labels.append(-1 if number else source.labels[row])
-                files.append(source.files[row])
-        if not files:
+                channels = channels or (3 if image.shape[2] == 1 else image.shape[2])
+                with skipped.if_refused(source.files[row]):
+                    scratch.write(with_channels(resized(image, size), channels).tobytes())
+                    count, is_grey = count + 1, is_grey and image.shape[2] == 1
+                    labels += [] if number else [source.labels[row]]
+        if not labels:
             raise InputError("None of the pictures can be read.")
         scratch.flush()
-        images = np.memmap(scratch, "float32", "r", shape=(len(files), side, side, 3))
-    return Stored(images[..., :1] if is_grey else images, np.array(labels), files)
+        images = np.memmap(scratch, "float32", "r", shape=(count, *size, channels))
+    return images[..., :1] if is_grey else images, np.array(labels)

@@ -4,6 +4,7 @@ Images are float32 in [0, 1], shaped `(h, w, c)`: grey has one channel, and colo
 """
 
 from keras_contrast.data._decoding.images import read_image
+from keras_contrast.data._distinct import split_distinct
 from keras_contrast.data._grid import grid_patches, reassemble_patches
 from keras_contrast.data._labels import LabelledImages, mean_per_class_accuracy, split_per_class
 from keras_contrast.data._loading import LazyImages, load_images, load_labelled
@@ -30,6 +31,7 @@ __all__ = [
     "reassemble_patches",
     "sample_photographs",
     "sample_textures",
+    "split_distinct",
     "split_per_class",
     "stream_patches",
 ]

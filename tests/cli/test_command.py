@@ -133,24 +133,28 @@ def test_a_classifier_goes_from_raw_pixels_to_named_classes(capsys, monkeypatch)
     assert_allclose(model.predict(raw, verbose=0).max(1), probabilities, atol=2e-3)
 
 
-def test_a_detector_ranks_pictures_as_its_model_scores_them(capsys):
-    x, y, _ = kc.data.sample_textures(40, per_class=30)
-    for i, image in enumerate(x[y == 0]):
-        if i >= 27:
-            image[12:22, 12:22] *= 0.1
-        write(f"{'good' if i < 22 else 'new'}/{'$stain$' if i >= 27 else 'plain'}{i}.png", image)
-    fit = "fit-detector good --model a.keras --size 32 --steps 10 --value-range 0 250"
-    assert command(f"{fit} --false-alarm-rate 0.01") == 2
-    assert "needs 99 good pictures" in capsys.readouterr().err
-    assert command(f"{fit} --false-alarm-rate 0.2") == 0
+def test_a_detector_ranks_stains_first(capsys):
+    random = np.random.default_rng(0)
+    part = random.uniform(0.3, 0.7, (8, 12)).repeat(5, 0).repeat(5, 1)
+    for i in range(20):
+        image = random.normal(part, 0.02)
+        image[12:22, 12:22] *= 0.5 if i >= 17 else 1
+        for name in (f"good/{i}", f"good/copy{i}") if i < 12 else [f"new/${i}$"]:
+            write(f"{name}.png", image)
+    fit = "fit-detector good --model a.keras --size 32 --value-range 0 250"
+    assert command(fit) == 2
+    assert "24 images, of which 12 are distinct" in capsys.readouterr().err
+    assert command(f"{fit} --false-alarm-rate 0.2 --steps 2") == 0
+    assert "Learning from 16 pictures, at 48×32" in capsys.readouterr().out
     assert command("predict new --model a.keras --output out") == 0
 
     rows, model = results(), keras.saving.load_model("a.keras")
-    raw = np.stack([read(Path("new", row["file"])).clip(0, 250) for row in rows])
+    assert {(row["file"], row["novel"]) for row in rows[:3]} == {
+        (f"${i}$.png", "1") for i in (17, 18, 19)
+    }
+    raw = np.stack([read(Path("new", row["file"])) / 250 for row in rows])
     scores = [float(row["score"]) for row in rows]
-    assert_allclose(model.predict(raw, verbose=0)["score"], scores, atol=2e-3)
-    assert scores == sorted(scores, reverse=True)
-    assert [row["novel"] for row in rows] == [str(int(s > model.threshold)) for s in scores]
+    assert_allclose(model.predict(raw, verbose=0)["score"], scores, 0.01, 0.02)
     assert read("out/heat_maps.png").std() > 0
 
     before = Path("out/results.csv").read_bytes()

@@ -58,6 +58,14 @@ def novelty():
     return model, IMAGES, None
 
 
+def novelty_memory():
+    scorer = keras.layers.Conv2D(1, 4, 4)
+    model = kc.models.NoveltyDetector((16, 12), reference="spots", scorer=scorer)
+    model.compile("sgd", jit_compile=False)
+    model.adapt(np.random.RandomState(1).uniform(0, 4, (40, *SHAPE)))
+    return model, IMAGES, None
+
+
 def checkpointed_run(directory, callbacks=()):
     stage = kc.models.Stage(kc.layers.LISTAEncoder(2, 3), kc.layers.AvgPool(4))
     model, quick = kc.models.Recognizer([stage], 2), kc.training.Pretraining(patches=8, epochs=1)
@@ -158,6 +166,7 @@ MODELS = {
     ),
     "recognizer": recognizer,
     "novelty": novelty,
+    "novelty_memory": novelty_memory,
     "unrolled": unrolled,
     "denoiser": denoiser,
 }

@@ -1,16 +1,21 @@
-"""Arrays of images and lists of mixed sizes, brought to one size and back."""
+"""Arrays, streams and lists of images of mixed sizes, brought to one size and back."""
 
+import itertools
+import math
 import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import keras
 import numpy as np
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _backend, _batches, _checks
 from keras_contrast._ops.resizing import resize
-from keras_contrast._types import Array, Shape
+from keras_contrast._types import Array, Shape, Tensor
 
 # More than this is almost surely the width of an image that has its channels first.
 _MOST_CHANNELS = 16
+_MOST_PIXELS, _PIXELS_AT_ONCE, _PIXELS_TO_COMPILE = 2048**2, 2**18, 100**2
 
 
 def channels(shape: Shape) -> int:
@@ -32,24 +37,68 @@ def is_in_memory(x: Any) -> bool:
     return isinstance(x, list | tuple) or _batches.is_array(x)
 
 
-def stacked(images: Any, size: tuple[int, int]) -> Array:
-    """`(n, *size, c)` in float32."""
-    if not len(images):
-        raise ValueError("`x` must hold at least one image. Received: none")
-    if _batches.is_array(images):
-        images = _batches.to_numpy(images)
-        channels(images.shape)
-    parts: list[Array] = []
-    for index, image in enumerate(images):
-        batch = _batches.to_numpy(image)[None]
-        count = channels(batch.shape)
-        batch = batch.astype("float32").reshape(*batch.shape[:3], count)
-        if not batch.size or not np.isfinite(batch).all():
+def each(x: Any, order: np.random.Generator | None = None) -> Iterator[Array]:
+    """The checked images, `(h, w, c)` in their own type. Those in memory may be put in `order`."""
+    if is_in_memory(x):
+        if _batches.is_array(x):
+            channels(tuple(x.shape))
+        rows = range(len(x)) if order is None else order.permutation(len(x)).tolist()
+        images: Iterable[Any] = ((row, x[row]) for row in rows)
+    else:
+        images = enumerate(image for batch, _, _ in _batches.iterate(x) for image in batch)
+    expected = None
+    for index, image in images:
+        image = _batches.to_numpy(image)
+        count = channels((1, *image.shape))
+        if not image.size or not np.isfinite(image).all():
             raise ValueError(f"Images must be finite and not empty. Received: x[{index}] is not")
-        if parts and count != parts[0].shape[3]:
-            raise _checks.invalid(f"x[{index}].shape", batch.shape[1:], "like x[0] in its channels")
-        parts.append(resize(batch, size))
-    return np.concatenate(parts)
+        if count != (expected := expected or count):
+            wanted = f"that of an image with {expected} channels, like the others"
+            raise _checks.invalid(f"x[{index}].shape", image.shape, wanted)
+        yield image.reshape(*image.shape[:2], count)
+    if expected is None:
+        raise ValueError("`x` must hold at least one image. Received: none")
+
+
+def typical_size(images: Iterable[Any], shorter_side: int) -> tuple[int, int]:
+    """Their median size, shrunk to at most `shorter_side` and four million pixels."""
+    height, width = np.median([tuple(np.shape(image))[:2] for image in images], 0)
+    scale = min(1, shorter_side / min(height, width), math.sqrt(_MOST_PIXELS / (height * width)))
+    return round(scale * height), round(scale * width)
+
+
+def gain(dtype: Any, white: float) -> float:
+    """What brings pixels of this type to the scale on which `white` is white."""
+    return white / {"uint8": 255, "uint16": 65535}.get(
+        keras.backend.standardize_dtype(dtype), white
+    )
+
+
+def batch_size(size: tuple[int, int]) -> int:
+    return min(32, max(1, _PIXELS_AT_ONCE // math.prod(size)))
+
+
+def batches(images: Iterable[Array], size: tuple[int, int], white: float) -> Iterator[Array]:
+    """`(n, *size, c)` in float32."""
+    resized = (resize(x[None].astype("float32") * gain(x.dtype, white), size) for x in images)
+    while batch := list(itertools.islice(resized, batch_size(size))):
+        yield np.concatenate(batch)
+
+
+def on_batches(
+    function: Callable[[Tensor], list[Tensor]], size: tuple[int, int]
+) -> Callable[[Array], list[Array]]:
+    """`function` for the arrays of `batches`, compiled once if that pays."""
+    pays = math.prod(size) >= _PIXELS_TO_COMPILE
+    function = _backend.compiled(function) if pays else function
+
+    def call(x: Array) -> list[Array]:
+        whole = np.resize(x, (batch_size(size), *x.shape[1:])) if pays else x
+        return [
+            _batches.to_numpy(y)[: len(x)] for y in function(keras.ops.convert_to_tensor(whole))
+        ]
+
+    return call
 
 
 def at_sizes_of(images: Any, maps: Array) -> Array | list[Array]:

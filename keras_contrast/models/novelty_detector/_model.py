@@ -1,24 +1,30 @@
+import itertools
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_contrast import _batches, _checks
+from keras_contrast import _backend, _batches, _checks
+from keras_contrast._batches import likeness
 from keras_contrast._ops.resizing import resize, smooth
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 from keras_contrast.models._base.noise_contrast import NoiseContrastModel
-from keras_contrast.models.novelty_detector import _image_lists
+from keras_contrast.models.novelty_detector import _calibration, _image_lists
 from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS, Draws
 from keras_contrast.models.novelty_detector._map_scorer import MapScorer
+from keras_contrast.models.novelty_detector._memory import Memory
 
 # Of the soft maximum. At zero, a wide and faint defect would count no more than its worst cell.
 _TEMPERATURE = 0.7
+_TILE, _SHORTER_SIDE, _IMAGES_FOR_SIZE, _BATCHES_OF_AN_ITERATOR = 256, 512, 32, 32
+# Until `calibrate` measures them: the usual score and its deviation, of the memory and the scorer.
+_USUAL_STANDARDS = [[2.85, 0.2], [2.0, 1.5]]
 
 
 def _with_unit_mean(images: Tensor) -> Tensor:
@@ -35,58 +41,70 @@ def _parsed(reference: Any) -> tuple[Any, ...]:
 
 @serializable
 class NoveltyDetector(NoiseContrastModel):
-    """Finds defects after seeing good images alone: noise contrast at every position.
+    """Finds defects after seeing good images alone.
 
-    Each image is stretched to `size` and divided by its mean. A scorer learns to tell good images
-    from copies with random local corruptions, drawn afresh at every step. `compile(optimizer)`
-    needs no loss, and `fit(good)` logs `loss` and `error_rate` as `ContrastiveNoise` does. Images
-    have their channels last, and come as an array, a stream of batches or a list of mixed sizes.
+    `adapt(good)` remembers how good images look in each place, in seconds. `fit(good)` does that
+    too, unless it is done, and trains a scorer to tell good images from copies with random local
+    corruptions. `compile(optimizer)` needs no loss, and `fit` logs `loss` and `error_rate` as
+    `ContrastiveNoise` does. Images have their channels last, and come as an array, a stream of
+    batches or a list of mixed sizes.
 
-    The output is a dict. `"map"`, `(n, h, w, 1)`, is the logit of a corruption at each pixel.
-    `"score"`, `(n,)`, is its soft maximum on the scorer's grid. `"novel"`, `(n,)`, says whether the
-    score exceeds the threshold: 1 or 0, which `predict` turns into booleans, or NaN until
-    `calibrate`.
+    The output is a dict. `"map"`, `(n, h, w, 1)`, is high at the pixels of a defect. `"score"`,
+    `(n,)`, sums it up: after `calibrate`, in deviations above a usual good image. `"novel"`,
+    `(n,)`, says whether the score exceeds the threshold: 1 or 0, which `predict` turns into
+    booleans, or NaN while there is no threshold.
 
     Args:
-        size: The side, or `(height, width)`, at which images are examined.
+        size: Images are examined at the good ones' median size and aspect, shrunk until the shorter
+            side is at most this; by default 512. A pair `(height, width)` fixes the size. With a
+            `scorer` of your own or without `memory`, a number means a square; by default 256.
         reference: The corruptions, applied in turn. Each is `"regions"`, `"bands"`, `"spots"`,
             `"lines"` or a function `(images, seed)` that draws with `keras.random` and returns the
             changed images and a mask of the change, `(n, h, w, 1)`. Register it with Keras to
             save it.
         scorer: A layer or model to replace the small convolutional network. It maps images of
             `size` to a grid of logits of being good, `(n, rows, columns, 1)`.
-        mirror: Whether the mirror images of a good image, left to right and top to bottom, count
-            as good. Outside training, the logits are then the mean of all four views.
+        mirror: Whether the scorer takes the mirror images of a good image, left to right and top to
+            bottom, for good, and averages over all four views. The memory never does.
+        memory: Whether `fit` adapts. Without it, the score is the scorer's soft maximum logit.
         seed: Seeds the initial weights and the corruptions.
 
     Examples:
         >>> good = kc.data.sample_textures(32, 10).images
-        >>> model = NoveltyDetector(32, seed=0)
-        >>> model.calibrate(good)  # After `compile` and `fit`, and on other images.
+        >>> model = NoveltyDetector(seed=0)
+        >>> model.adapt(good[:10])
+        >>> model.calibrate(good[10:], false_alarm_rate=0.1)
         >>> {name: values.shape for name, values in sorted(model.predict(good, verbose=0).items())}
         {'map': (30, 32, 32, 1), 'novel': (30,), 'score': (30,)}
     """
 
     def __init__(
         self,
-        size: int | tuple[int, int] = 256,
+        size: int | tuple[int, int] | None = None,
         *,
         reference: Any = tuple(CORRUPTIONS),
         scorer: keras.layers.Layer | None = None,
         mirror: bool = True,
+        memory: bool = True,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(seed, **kwargs)
         if not isinstance(scorer, keras.layers.Layer | None):
             raise _checks.invalid("scorer", scorer, "a Keras layer or model")
-        self.size, self.mirror = _checks.pair("size", size), bool(mirror)
+        self.size = _checks.pair("size", _TILE if size is None else size)
+        self.mirror, self.memory = bool(mirror), bool(memory)
+        # Set for as long as `adapt` may still choose the size.
+        is_open = np.ndim(size) == 0 and scorer is None
+        self._shorter_side = (_SHORTER_SIDE if size is None else self.size[0]) if is_open else None
         self.reference = _parsed(reference)
         if scorer is None:
             scorer = MapScorer(seed, dtype=self.dtype_policy, name="scorer")
         self.scorer = scorer
         self._threshold = add_constant_weight(self, "threshold", 0, trainable=False)
         self._calibrated = add_constant_weight(self, "calibrated", 0, trainable=False)
+        self._memory = Memory(name="memory")
+        self._is_adapted, self._is_trained, self._white = False, False, 1.0
 
     def build(self, input_shape: Shape) -> None:
         self.channels = _image_lists.channels(tuple(input_shape))
@@ -101,7 +119,7 @@ class NoveltyDetector(NoiseContrastModel):
 
     def _as_images(self, x: Tensor) -> Tensor:
         self._check_channels(tuple(x.shape))
-        x = ops.cast(x, "float32")
+        x = ops.cast(x, "float32") * _image_lists.gain(x.dtype, self._white)
         return x if len(x.shape) == 4 else ops.expand_dims(x, 3)
 
     def _logits(self, images: Tensor, training: bool | None) -> Tensor:
@@ -115,15 +133,36 @@ class NoveltyDetector(NoiseContrastModel):
             logits = (plain + ops.flip(mirrored, axis)) / 2
         return logits
 
-    def call(self, inputs: Tensor, training: bool | None = None) -> dict[str, Tensor]:
-        x = self._as_images(inputs)
-        novelty = -self._logits(_with_unit_mean(resize(x, self.size)), training)
+    def _contrasted(self, images: Tensor, training: bool | None = None) -> tuple[Tensor, Tensor]:
+        """The soft maximum of the scorer's logits of a corruption, and those logits."""
+        novelty = -self._logits(_with_unit_mean(images), training)
         peak = ops.max(novelty, (1, 2, 3), keepdims=True)
         spread = ops.sum(ops.exp((novelty - peak) / _TEMPERATURE), (1, 2, 3))
-        score = peak[:, 0, 0, 0] + _TEMPERATURE * ops.log(spread)
+        return peak[:, 0, 0, 0] + _TEMPERATURE * ops.log(spread), novelty
+
+    def _opinions(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The scores and the maps of the memory, of the scorer, or of both in that order."""
+        opinions = [self._memory(images)] if self._is_adapted else []
+        if self._is_trained or not opinions:
+            opinions.append(self._contrasted(images))
+        return opinions
+
+    def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
+        if isinstance(inputs, list | tuple):  # From `_prepare`, for the loss.
+            logits = self._contrasted(inputs[0], training)[1]
+            return {"map": resize(logits, inputs[0].shape[1:3])}
+        x = self._as_images(inputs)
+        opinions = [(s, resize(m, self.size)) for s, m in self._opinions(resize(x, self.size))]
+        if self._is_adapted:
+            standards = ops.convert_to_tensor(self._memory.standards)
+            opinions = [
+                ((s - standards[i, 0]) / standards[i, 1], (m - standards[i, 0]) / standards[i, 1])
+                for i, (s, m) in enumerate(opinions)
+            ]
+        score, heat = (ops.maximum(*parts) for parts in zip(opinions[0], opinions[-1], strict=True))
         novel = 1 - ops.cast(score <= ops.cast(self._threshold, "float32"), "float32")
         return {
-            "map": resize(resize(novelty, self.size), ops.shape(x)[1:3]),
+            "map": resize(heat, ops.shape(x)[1:3]),
             "novel": ops.where(self._calibrated > 0, novel, np.nan),
             "score": score,
         }
@@ -132,11 +171,58 @@ class NoveltyDetector(NoiseContrastModel):
         return {"map": (*input_shape[:3], 1), "novel": input_shape[:1], "score": input_shape[:1]}
 
     def compute_output_spec(self, inputs: Tensor, training: bool | None = None) -> Config:
-        shapes = self.compute_output_shape(tuple(inputs.shape))
+        shapes = self.compute_output_shape(tuple(keras.tree.flatten(inputs)[0].shape))
         return {name: keras.KerasTensor(shape, "float32") for name, shape in shapes.items()}
 
     def _any_size_shape(self) -> Shape:
         return (None, None, None, self.channels)
+
+    def _stacked(self, x: Any) -> Array:
+        batches = _image_lists.batches(_image_lists.each(x), self.size, self._white)
+        return np.concatenate(list(batches))
+
+    def adapt(self, good: Any) -> None:
+        """Learn how good images look, in one pass and without a gradient step.
+
+        It replaces what an earlier `adapt` learned, but keeps the size, and drops the threshold.
+
+        Args:
+            good: Good images. Copies count once, and at most 10,000 images are read.
+        """
+        good, _, _ = super()._checked_data(good, None, None)
+        images = _image_lists.each(good, np.random.default_rng(self.seed))
+        images = likeness.without_repeats(images)
+        first = list(itertools.islice(images, _IMAGES_FOR_SIZE))
+        if self._shorter_side and not self._is_trained:
+            self.size = _image_lists.typical_size(
+                good if isinstance(good, list) else first, self._shorter_side
+            )
+        self._ensure_built(first[0][None])
+        self._check_channels(first[0][None].shape)
+        self._shorter_side, self._is_adapted, self.threshold = None, False, None
+        peak = max(float(x.max()) * _image_lists.gain(x.dtype, 1.0) for x in first)
+        self._white = 1.0 if peak <= 2 else 255.0 if peak <= 510 else 65535.0
+        with _backend.variable_scope(self):
+            if not self._memory.built:
+                self._memory.build((None, *self.size, self.channels))
+            images = itertools.chain(first, images)
+            self._memory.adapt(_image_lists.batches(images, self.size, self._white), self.seed)
+        self._memory.standards.assign(np.array(_USUAL_STANDARDS))
+        self._is_adapted = True
+        self.train_function = self.test_function = self.predict_function = None
+
+    def _tile(self, images: Tensor) -> Tensor:
+        """A random part of large images, so that a step costs the same at any size."""
+        if not isinstance(self.scorer, MapScorer) or math.prod(self.size) <= 1.25 * _TILE**2:
+            return images
+        shorter = min(*self.size, _TILE)
+        # Some tiles are pushed against the borders, which would otherwise seldom be seen.
+        places = ops.clip(keras.random.uniform((2,), -0.2, 1.2, "float32", self._noise_seeds), 0, 1)
+        for axis, side in enumerate(self.size):
+            length = min(side, _TILE**2 // shorter)
+            start = ops.cast(ops.round(places[axis] * (side - length)), "int32")
+            images = ops.take(images, start + ops.arange(length, dtype="int32"), axis + 1)
+        return images
 
     def _varied(self, images: Tensor) -> Tensor:
         """Equally good images: mirrored, and with another gamma."""
@@ -150,7 +236,7 @@ class NoveltyDetector(NoiseContrastModel):
         importance = ops.zeros_like(images[..., :1])
         for part in self.reference:
             result = (part if callable(part) else CORRUPTIONS[part])(images, seed)
-            shapes = [(*self.size, self.channels), (*self.size, 1)]
+            shapes = [tuple(images.shape)[1:], (*images.shape[1:3], 1)]
             if not isinstance(result, Sequence) or [tuple(r.shape)[1:] for r in result] != shapes:
                 raise _checks.invalid("reference", part, "a function that returns (images, mask)")
             images, mask = (ops.cast(values, "float32") for values in result)
@@ -161,7 +247,7 @@ class NoveltyDetector(NoiseContrastModel):
 
     def sample_reference(self, good: Any, seed: int | None = None) -> tuple[Array, Array]:
         """Corrupted copies of `good`, at `size` and with a mean near one, and their masks."""
-        images = _image_lists.stacked(good, self.size)
+        images = self._stacked(good)
         self._ensure_built(images)
         images, importance = self._corrupted(
             _with_unit_mean(self._as_images(images)), keras.random.SeedGenerator(seed)
@@ -176,26 +262,34 @@ class NoveltyDetector(NoiseContrastModel):
 
     def _checked_data(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         if _image_lists.is_in_memory(x):
-            x = _image_lists.stacked(x, self.size)
+            x = self._stacked(x)
         return super()._checked_data(x, y, sample_weight)
 
     def _fit_arguments(self, arguments: Config) -> Config:
         if isinstance(validation := arguments.get("validation_data"), list):
             # Keras would read a list of images as (x, y, sample_weight).
             arguments["validation_data"] = (validation,)
+        if self.memory and not self._is_adapted and self.compiled:
+            x, _, _ = super()._checked_data(arguments.get("x"), arguments.get("y"), None)
+            arguments["x"] = x
+            if isinstance(x, Iterator):  # It can be read only once.
+                first = list(itertools.islice(x, _BATCHES_OF_AN_ITERATOR))
+                x, arguments["x"] = iter(first), (batch for batch in itertools.chain(first, x))
+            self.adapt(x)
         return super()._fit_arguments(arguments)
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:
-        images = _with_unit_mean(resize(self._as_images(x), self.size))
+        images = _with_unit_mean(self._tile(resize(self._as_images(x), self.size)))
         if training:
             images = self._varied(images)
             # The threshold belongs to the weights that are about to change.
             self._calibrated.assign(0.0)
+            self._is_trained, self.predict_function = True, None
         images, importance = self._corrupted(images, self._noise_seeds)
         # A scorer with coarse cells cannot tell a thin defect from the pixels right beside it.
         clear = ops.cast(ops.equal(smooth(importance, 4), 0), "float32")
         weights = sum(0.5 * part / (ops.mean(part) + 1e-9) for part in (clear, importance))
-        return images, (ops.cast(ops.equal(importance, 0), "float32"), weights), sample_weight
+        return (images,), (ops.cast(ops.equal(importance, 0), "float32"), weights), sample_weight
 
     def _by_pixel(self, y: Any, y_pred: Config, sample_weight: Tensor) -> tuple[Tensor, ...]:
         """Columns of each pixel's label, its logit of being good, and its weight."""
@@ -229,6 +323,12 @@ class NoveltyDetector(NoiseContrastModel):
         """The score above which an image is novel; `None` until `calibrate`, or after training."""
         return float(self._threshold.numpy()) if self._calibrated.numpy() else None
 
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        if value is not None:
+            self._threshold.assign(_checks.number("threshold", value, -math.inf))
+        self._calibrated.assign(float(value is not None))
+
     def calibrate(self, good: Any, false_alarm_rate: float = 0.05) -> None:
         """Set the threshold, so that a new good image is called novel at most this often.
 
@@ -236,31 +336,47 @@ class NoveltyDetector(NoiseContrastModel):
         like those to come. A rate of 0.05 needs at least 19 images, and 0.01 needs 99.
 
         Args:
-            good: Good images that `fit` has not seen.
+            good: Good images that the model has not learned from. Look-alikes of those, and of
+                each other, do not count.
             false_alarm_rate: Between 0 and 1.
         """
         rate = _checks.number("false_alarm_rate", false_alarm_rate, -math.inf)
         if not 0 < rate < 1:
             raise _checks.invalid("false_alarm_rate", false_alarm_rate, "above 0 and below 1")
-        good, _, _ = self._checked_data(good, None, None)
-        batches = (_image_lists.stacked(x, self.size) for x, _, _ in _batches.iterate(good, 32))
-        scores = np.sort([score for x in batches for score in self.predict_on_batch(x)["score"]])
-        # A new score is equally likely to fall in each of the n + 1 gaps.
-        gaps = math.floor((len(scores) + 1) * rate + 1e-9)
-        if not gaps:
+        good, _, _ = super()._checked_data(good, None, None)
+        if not (self._is_adapted or self._is_trained):
+            raise ValueError(f"{self.name} has learned nothing yet. Call `adapt` or `fit` first.")
+        images = likeness.without_repeats(_image_lists.each(good))
+        score = _image_lists.on_batches(lambda x: [s for s, _ in self._opinions(x)], self.size)
+        sketches, parts = [], []
+        for x in _image_lists.batches(images, self.size, self._white):
+            self._check_pixels(x)
+            sketches.extend(likeness.sketches(x))
+            parts.append(np.stack(score(x), 1))
+        rows = _calibration.distinct(np.array(sketches), self._memory.sketches, rate)
+        scores = np.concatenate(parts)[rows]
+        if self._is_adapted:
+            usual, deviation = scores.mean(0), scores.std(0).clip(1e-3)
+            self._memory.standards.assign(np.resize(np.stack([usual, deviation], 1), (2, 2)))
+            scores = (scores - usual) / deviation
+        self.threshold = _calibration.threshold(scores.max(1), rate)
+
+    def _check_pixels(self, images: Array) -> None:
+        self._check_channels(images.shape)
+        if self._is_adapted and self._white == 1 and (peak := images.max()) > 16:
             raise ValueError(
-                f"A `false_alarm_rate` of {rate} needs at least {math.ceil(1 / rate - 1e-9) - 1} "
-                f"images in `good`. Received: {len(scores)}"
+                f"{self.name} learned from pixels in [0, 1], and takes those, uint8 or uint16. "
+                f"Received: values up to {peak:g}"
             )
-        self._threshold.assign(scores[-min(gaps, len(scores))])
-        self._calibrated.assign(1.0)
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Config:
         """As in Keras. For a list of images of mixed sizes, `"map"` is a list."""
         if _image_lists.is_in_memory(x):
-            images = _image_lists.stacked(x, self.size)
+            images = self._stacked(x)
             if self.built:
-                self._check_channels(images.shape)
+                self._check_pixels(images)
+            if not args:
+                kwargs.setdefault("batch_size", _image_lists.batch_size(self.size))
             result = super().predict(images, *args, **kwargs)
             result["map"] = _image_lists.at_sizes_of(x, result["map"])
         else:
@@ -268,7 +384,7 @@ class NoveltyDetector(NoiseContrastModel):
         if self.threshold is not None:
             return {**result, "novel": result["novel"] > 0}
         warnings.warn(
-            f"{self.name} has no threshold, so 'novel' is NaN. Call `calibrate(good)` after `fit`.",
+            f"{self.name} has no threshold, so 'novel' is NaN. Call `calibrate(good)` last.",
             stacklevel=2,
         )
         return result
@@ -276,24 +392,32 @@ class NoveltyDetector(NoiseContrastModel):
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
         store["view"] = np.array([*self.size, self.mirror])
+        store["state"] = np.array([self._is_adapted, self._is_trained, self._white])
 
     def load_own_variables(self, store: Any) -> None:
         saved = {key: store[key] for key in store.keys()}  # noqa: SIM118 (no `__iter__`)
         height, width, mirror = np.array(saved.pop("view")).tolist()
+        # Files without a state hold a scorer alone.
+        is_adapted, is_trained, white = np.array(saved.pop("state", [0, 1, 1.0])).tolist()
+        if self._shorter_side and is_adapted:
+            self.size, self._shorter_side = (height, width), None
         if (height, width, mirror) != (*self.size, self.mirror):
             raise ValueError(
                 f"These weights and their threshold need size={height, width} and "
                 f"mirror={bool(mirror)}. Received: size={self.size}, mirror={self.mirror}"
             )
         super().load_own_variables(saved)
+        self._is_adapted, self._is_trained, self._white = bool(is_adapted), bool(is_trained), white
+        self.predict_function = None
 
     def get_config(self) -> Config:
         return {
             **super().get_config(),
-            "size": self.size,
+            "size": self._shorter_side or self.size,
             "reference": [serialized(part) for part in self.reference],
             "scorer": None if isinstance(self.scorer, MapScorer) else serialized(self.scorer),
             "mirror": self.mirror,
+            "memory": self.memory,
             "seed": self.seed,
         }
 

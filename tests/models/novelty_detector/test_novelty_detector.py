@@ -30,15 +30,21 @@ def tiny(**options):
     scorer = keras.Sequential(
         [keras.layers.Conv2D(1, 4, 4, kernel_initializer=keras.initializers.HeNormal(0))]
     )
-    model = NoveltyDetector(16, scorer=scorer, seed=0, **options)
+    model = NoveltyDetector(16, scorer=scorer, seed=0, **{"memory": False} | options)
     model.compile(keras.optimizers.SGD(0.0))
+    return model
+
+
+def trained(**options):
+    model = tiny(**options)
+    model.train_on_batch(fabric(2, 16, seed=9))
     return model
 
 
 @pytest.mark.compiled
 @pytest.mark.on("jax")
 def test_finds_and_locates_a_defect_that_it_never_saw():
-    model = NoveltyDetector(32, seed=0)
+    model = NoveltyDetector(32, memory=False, seed=0)
     model.compile(keras.optimizers.Adam(2e-3))
     assert model.fit(fabric(1200), batch_size=8, verbose=0).history["error_rate"][0] < 0.4
     model.calibrate(fabric(64, seed=1))
@@ -112,7 +118,7 @@ def test_corruptions_are_fresh_at_every_step():
 @pytest.mark.eager
 @pytest.mark.parametrize(("count", "rate", "above"), [(19, 0.05, 0), (99, 0.05, 4), (9, 0.3, 2)])
 def test_the_threshold_is_the_conformal_quantile(count, rate, above):
-    model, good = tiny(), fabric(count, 16)
+    model, good = trained(), fabric(count, 16)
     model.calibrate(iter(np.array_split(good, 2)), rate)
     scores = np.sort(array(model(good)["score"]))
     assert model.threshold == pytest.approx(scores[-1 - above], abs=1e-6)
@@ -121,7 +127,7 @@ def test_the_threshold_is_the_conformal_quantile(count, rate, above):
 @pytest.mark.eager
 @pytest.mark.on("tensorflow", "jax", "torch")
 def test_verdicts_need_a_calibration_of_the_current_weights(tmp_path):
-    model, good = tiny(reference=["spots", blot]), fabric(19, 16)
+    model, good = trained(reference=["spots", blot]), fabric(19, 16)
     model.calibrate(good)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
@@ -138,12 +144,13 @@ def test_a_threshold_is_kept_from_what_would_spoil_it(tmp_path):
     model, good = NoveltyDetector(16), fabric(19, 16)
     with pytest.raises(ValueError, match="no labels"):
         model.calibrate(iter([(good, np.zeros(19))]))
+    model.adapt(fabric(4, 16, seed=1))
     model.calibrate(good)
     with pytest.raises(ValueError, match="compile"):
         model.fit(good)
     assert model.threshold is not None
     model.save_weights(tmp_path / "model.weights.h5")
-    other = NoveltyDetector(32)
+    other = NoveltyDetector((32, 32))
     other.build(good.shape)
     with pytest.raises(ValueError, match=r"need size=\(16, 16\)"):
         other.load_weights(tmp_path / "model.weights.h5")
@@ -155,7 +162,8 @@ def test_onnx_takes_raw_images_of_any_size(tmp_path):
     import onnxruntime
 
     model = NoveltyDetector(16, seed=0)
-    model.compile(run_eagerly=True)
+    model.compile("sgd", run_eagerly=True)
+    model.fit(fabric(4, seed=1), verbose=0)
     model.calibrate(fabric(9), 0.5)
     model.export(str(tmp_path / "model.onnx"), format="onnx", verbose=False)
     session, x = onnxruntime.InferenceSession(tmp_path / "model.onnx"), fabric(6, 40)[:, :13]
@@ -168,7 +176,8 @@ def test_onnx_takes_raw_images_of_any_size(tmp_path):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        (lambda: tiny().calibrate(fabric(18)), "at least 19 images in `good`. Received: 18"),
+        (lambda: trained().calibrate(fabric(18)), "at least 19 images in `good`. Received: 18"),
+        (lambda: tiny().calibrate(fabric(19)), "learned nothing"),
         (lambda: tiny().calibrate(fabric(3), 1), "false_alarm_rate=1"),
         (lambda: tiny().fit(fabric(2), np.arange(2)), "takes no labels"),
         (lambda: tiny().fit("pictures"), "load_images"),

@@ -1,0 +1,127 @@
+import itertools
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import array
+
+from keras_contrast.data import split_distinct
+from keras_contrast.models import NoveltyDetector
+from keras_contrast.models.novelty_detector import _level
+
+pytestmark = pytest.mark.on("torch")
+
+
+def parts(count, seed, exposures=(1, 1)):
+    """A long plate with a lead on its left, in slightly other places and under noise."""
+    random, images = np.random.default_rng(seed), np.full((count, 24, 64, 1), 0.3)
+    for image, left in zip(images, random.integers(8, 11, count), strict=True):
+        image[4:20, left : left + 4] = image[10:14, 30:50] = 0.6
+    images = random.normal(images, 0.02) * random.uniform(*exposures, (count, 1, 1, 1))
+    return images.astype("float32")
+
+
+def detector(exposures=(1, 1)):
+    model = NoveltyDetector(seed=0)
+    model.adapt(parts(40, 0, exposures))
+    model.calibrate(parts(19, 1, exposures))
+    return model
+
+
+def verdicts(model, images):
+    return model.predict(images, verbose=0)["novel"]
+
+
+@pytest.mark.eager
+@pytest.mark.on("tensorflow", "jax")
+def test_finds_a_missing_lead_without_training_and_keeps_the_aspect():
+    model, images = detector(), parts(40, 2)
+    images[20:, :, :20] = images[20:, :, -1:-21:-1].clip(0, 0.36)
+    result = model.predict(images, verbose=0)
+    assert model.size == (24, 64)
+    assert result["novel"][20:].all()
+    assert result["novel"][:20].mean() <= 0.15
+    assert (result["map"][20:].max(1).argmax(1) < 20).all()
+
+
+def test_what_the_good_images_never_showed_is_novel():
+    (x,) = parts(1, 2)
+    never = [x * 0 + 1, x * 0 + 0.01, x * 0 + x.mean(), x * 0, x / 20, x[:, ::-1]]
+    assert verdicts(detector(), never).all()
+    assert verdicts(detector((0.03, 1.5)), parts(20, 2) / 20).mean() <= 0.15
+
+
+def test_any_pixel_type_gives_the_same_score_and_another_scale_is_refused():
+    model, x = detector(), np.rint(255 * parts(2, 2)).astype("uint8")
+    expected = model.predict(x / 255, verbose=0)["score"]
+    assert_allclose(
+        model.predict(257 * x.astype("uint16"), verbose=0)["score"], expected, atol=1e-2
+    )
+    assert_allclose(array(model(x)["score"]), expected, atol=1e-2)
+    with pytest.raises(ValueError, match=r"pixels in \[0, 1\]"):
+        model.predict(x.astype("float32"))
+
+
+@pytest.mark.parametrize("most_covariances", [1600, 30])
+def test_distances_are_mahalanobis_distances_in_each_place(most_covariances, monkeypatch):
+    monkeypatch.setattr(_level, "_MOST_COVARIANCES", most_covariances)
+    model, x = NoveltyDetector(seed=0), parts(12, 0)
+    model.adapt(x)
+    level, x = model._memory.levels[0], x / x.mean((1, 2, 3), keepdims=True)
+    side = level.block
+    assert side == (1 if most_covariances > 96 else 2)
+    residuals = np.float64(array(level.projection(level.features(x))))
+    residuals -= residuals.mean(0)
+    shared = np.cov(residuals.reshape(-1, 32).T, bias=True)
+    block = residuals[:, side : 2 * side, 3 * side : 4 * side]
+    covariance = 0.8 * np.cov(block.reshape(-1, 32).T, bias=True) + 0.2 * shared
+    covariance += (0.01 * shared.trace() / 32 + 1e-4) * np.eye(32)
+    expected = np.sum(block @ np.linalg.inv(covariance) * block, 3)
+    assert_allclose(array(level(x))[:, side : 2 * side, 3 * side : 4 * side, 0], expected, 2e-3)
+
+
+def test_calibration_counts_neither_copies_nor_training_images():
+    model, (x,) = detector(), parts(1, 2)
+    copies = np.random.default_rng(0).normal(x, 0.002, (32, *x.shape))
+    for images, count in (copies, 1), (np.concatenate([1.1 * parts(40, 0), parts(3, 2)]), 3):
+        with pytest.raises(ValueError, match=f"Received: {count}, not counting look-alikes"):
+            model.calibrate(images)
+
+
+def test_a_split_keeps_look_alikes_on_one_side():
+    x = parts(12, 0)
+    drawn, others = split_distinct(np.concatenate([x, x / 2 + 1e-3]), 0.25)
+    assert sorted([*drawn, *others[others < 12]]) == list(range(12))
+    assert sorted(others[others >= 12] - 12) == sorted(others[others < 12])
+    assert len(drawn) == 3
+
+
+def test_a_stream_that_repeats_itself_is_read_once():
+    model, threshold = detector(), detector().threshold
+    model.calibrate(itertools.cycle(np.array_split(parts(19, 1), 3)))
+    assert model.threshold == pytest.approx(threshold, abs=1e-3)
+
+
+@pytest.mark.eager
+@pytest.mark.on("tensorflow")
+def test_fit_joins_both_parts_and_saves_them_with_a_threshold_that_was_set(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_contrast.models.novelty_detector._model._TILE", 24)
+    model, unseen = NoveltyDetector(reference="spots", mirror=False, seed=0), parts(9, 1)
+    model.compile("adam")
+    model.fit((x for x in np.split(parts(8, 0), 2)), steps_per_epoch=2, verbose=0)
+    model.calibrate(unseen, 0.1)
+    scores = np.stack([array(score) for score, _ in model._opinions(keras.ops.array(unseen))])
+    expected = ((scores - scores.mean(1, keepdims=True)) / scores.std(1, keepdims=True)).max(0)
+    model.threshold = float(np.sort(expected)[4:6].mean())
+    model.save(tmp_path / "a.keras")
+    model.save_weights(tmp_path / "a.weights.h5")
+    fresh = NoveltyDetector(reference="spots", mirror=False)
+    fresh.build(unseen.shape)
+    fresh.compile("adam")
+    fresh.optimizer.build(fresh.trainable_variables)
+    fresh.load_weights(tmp_path / "a.weights.h5")
+    for loaded in (fresh, keras.saving.load_model(tmp_path / "a.keras")):
+        result = loaded.predict(unseen, verbose=0)
+        assert_allclose(result["score"], expected, atol=0.02)
+        assert result["novel"].sum() == 4
