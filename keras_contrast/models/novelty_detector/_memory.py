@@ -66,6 +66,7 @@ class Memory(keras.layers.Layer):
         )
         for level, *maps in zip(self.levels, *map(features, batches), strict=True):
             level.projection.adapt(np.concatenate(maps))
+            level.projection.forget_scale()  # These are no pixels.
 
     def _described(self, images: Tensor) -> list[Tensor]:
         images, overall = _normalized(images)
