@@ -1,6 +1,8 @@
 """Files written on TensorFlow by released versions must load, whole, on every backend."""
 
+import re
 import shutil
+import zipfile
 
 import keras
 import numpy as np
@@ -28,9 +30,18 @@ def test_loads_whole_and_trains_on(path):
     assert int(array(model.optimizer.iterations)) == steps + 1 > 1
 
 
+def with_modules_moved(path, folder):
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(folder / path.name, "w") as new:
+        for name in old.namelist():
+            moved = re.sub(rb'"module": "keras_contrast[^"]*"', b'"module": "gone"', old.read(name))
+            new.writestr(name, moved)
+    return folder / path.name
+
+
 @pytest.mark.on("tensorflow")
-def test_the_files_cover_every_public_class():
-    models = [keras.saving.load_model(path, compile=False) for path in FILES]
+def test_the_files_cover_every_public_class_wherever_its_module_lies(tmp_path):
+    moved = [with_modules_moved(path, tmp_path) for path in FILES]
+    models = [keras.saving.load_model(path, compile=False) for path in moved]
     found = {type(layer).__name__ for model in models for layer in model._flatten_layers()}
     assert found >= {name for name in kc.layers.__all__ + kc.models.__all__ if name[0].isupper()}
 
