@@ -80,7 +80,7 @@ def find_defects(epochs: int) -> Figure:
         print(f"  {name} bricks: {'defect' if verdict else 'no defect'} found")
         above.imshow(test[i], "gray", clim=(0, 1))
         above.set_title(f"{name}: {'flagged' if verdict else 'passed'}")
-        below.imshow(result["map"][i], "inferno", clim=(model.threshold - 7, model.threshold + 1))
+        below.imshow(result["map"][i], "inferno", clim=(model.threshold - 4, model.threshold + 4))
         above.set_axis_off()
         below.set_axis_off()
     return figure

@@ -32,7 +32,7 @@ def sketches(images: Iterable[Array]) -> Array:
         values = np.ravel(image / (np.abs(image).mean() + 1e-12))
         if len(signs) != len(values):
             # This generator's numbers are fixed for good, and saved detectors hold sketches.
-            signs = np.random.RandomState(0).choice(np.float32([-1, 1]), len(values))
+            signs = np.random.RandomState(0).choice(np.array([-1, 1], "float32"), len(values))
         signed = np.pad(values * signs, (0, -len(values) % SKETCH_WIDTH))
         rows.append(signed.reshape(-1, SKETCH_WIDTH).sum(0) / np.sqrt(len(values)))
     return np.vstack(rows).astype("float32")

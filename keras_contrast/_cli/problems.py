@@ -21,7 +21,7 @@ def report(kind: str, error: object) -> None:
 @contextlib.contextmanager
 def checking_input(*errors: type[Exception]) -> Iterator[None]:
     """For calls in which a `ValueError`, or one of `errors`, is a refusal of the user's files."""
-    refusals = (ValueError, *errors)
+    refusals: tuple[type[Exception], ...] = (ValueError, *errors)
     try:
         yield
     except refusals as error:

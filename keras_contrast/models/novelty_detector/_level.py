@@ -36,7 +36,7 @@ class Level(keras.layers.Layer):
         self.block = math.ceil(math.sqrt(math.prod(cells) / _MOST_COVARIANCES))
         self.blocks = [max(1, round(count / self.block)) for count in cells]
         self.grid = (self.block * self.blocks[0], self.block * self.blocks[1])
-        options = {"data_format": "channels_last", "dtype": "float32"}
+        options: dict[str, Any] = {"data_format": "channels_last", "dtype": "float32"}
         self.blur = layers.GaussianPool(self.grid, _BLUR, **options)
         self.projection = layers.PatchWhitening(
             1, _COMPONENTS, normalize=False, ridge=1.0, **options

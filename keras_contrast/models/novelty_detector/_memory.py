@@ -81,7 +81,8 @@ class Memory(keras.layers.Layer):
 
         describe = _image_lists.on_batches(self._described, size)
         sums, products = ([np.zeros(()) for _ in self.levels] for _ in range(2))
-        overall, sketches = [], []
+        overall: list[Array] = []
+        sketches: list[Array] = []
         for batch in itertools.chain(first, batches):
             measures, *described = describe(batch)
             overall.extend(measures)

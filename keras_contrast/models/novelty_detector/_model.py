@@ -95,7 +95,7 @@ class NoveltyDetector(NoiseContrastModel):
         self.size = _checks.pair("size", _TILE if size is None else size)
         self.mirror, self.memory = bool(mirror), bool(memory)
         # Set for as long as `adapt` may still choose the size.
-        is_open = np.ndim(size) == 0 and scorer is None
+        is_open = (size is None or _checks.is_integer(size)) and scorer is None
         self._shorter_side = (_SHORTER_SIDE if size is None else self.size[0]) if is_open else None
         self.reference = _parsed(reference)
         if scorer is None:
@@ -348,7 +348,8 @@ class NoveltyDetector(NoiseContrastModel):
             raise ValueError(f"{self.name} has learned nothing yet. Call `adapt` or `fit` first.")
         images = likeness.without_repeats(_image_lists.each(good))
         score = _image_lists.on_batches(lambda x: [s for s, _ in self._opinions(x)], self.size)
-        sketches, parts = [], []
+        sketches: list[Array] = []
+        parts = []
         for x in _image_lists.batches(images, self.size, self._white):
             self._check_pixels(x)
             sketches.extend(likeness.sketches(x))
