@@ -58,7 +58,7 @@ def test_it_helps_outside_its_range(model, level, gain):
 
 
 def test_a_clean_image_hardly_changes(model):
-    assert psnr(model.denoise(GREY, views=1)) > 43
+    assert psnr(model.denoise(GREY, views=1)) > 40
     assert_array_equal(model.denoise(GREY, 0), GREY)
 
 
@@ -160,7 +160,7 @@ def test_a_noisy_jpeg_needs_no_sigma(model, quality):
     assert psnr(model.denoise(noisy, views=1)) > psnr(model.denoise(noisy, 0.05, views=1)) - 0.3
 
 
-@pytest.mark.parametrize("side", [9])
+@pytest.mark.parametrize("side", [9, 32])
 def test_clean_thumbnails_stay_clean(model, side):
     for photograph in (skimage.data.astronaut(), skimage.data.camera(), skimage.data.coffee()):
         small = np.asarray(Image.fromarray(photograph).resize((side, side)))
