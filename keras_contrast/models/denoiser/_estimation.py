@@ -24,6 +24,8 @@ _RANKS = (0, 0.03, 0.1, 0.25, 0.5, 0.9)
 _BINS = (0, 0.03, 0.1, 0.22, 0.36, 0.5, 0.64, 0.78, 0.89, 0.96, 0.99, 1)
 # A curve or a spectrum that varies by less than this, in its logarithm, is taken to be level.
 _LEVEL = 0.06
+# In fewer windows, as of a thumbnail, only white noise of one level can be told from texture.
+_FEW_WINDOWS = 20
 
 
 @functools.cache
@@ -181,6 +183,10 @@ def _measure(windows: Array) -> NoiseModel:
     spectra = np.zeros_like(noise.spectra)
     spectra[: len(logs)] = np.exp(np.where(level[:, None], means, logs))
     noise = dataclasses.replace(noise, planes=planes, spectra=spectra)
+    if len(windows) < _FEW_WINDOWS:
+        lowest = np.quantile(noise.deviations, 0.25, axis=1, keepdims=True)
+        spectra, deviations = _white(spectra.min(1)), lowest + 0 * noise.deviations
+        noise = dataclasses.replace(noise, deviations=deviations, spectra=spectra)
     size = power_spectrum(noise).mean() ** 0.5
     return dataclasses.replace(noise, deviations=noise.deviations * size, spectra=spectra / size)
 

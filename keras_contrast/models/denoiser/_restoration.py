@@ -14,6 +14,9 @@ from keras_contrast.models.denoiser._planes import Network
 
 # A large picture is worked on in parts, which bounds the memory.
 _PART, _MARGIN = 992, 64
+# Real noise has heavier tails than the network knows, and the rest of it would be taken for
+# detail. So it is overstated, and not quite whitened. Plain white noise needs neither.
+_CAUTION, _WHITENING = 1.17, 0.9
 # The levels that inpainting descends through, as shares of the image's deviation.
 _INPAINTING_LEVELS = np.geomspace(0.4, 0.07, 16)
 _INPAINTING_MOMENTUM = 0.5
@@ -65,7 +68,8 @@ def _denoise_parts(
         planes = _noise_model.stabilized(noise, pixels[read])
         for plane, spectrum in zip(planes, noise.spectra, strict=True):
             if np.ptp(spectrum) or (spectrum.any() and np.ptp(noise.deviations, axis=1).any()):
-                gains = _noise_model.gains(spectrum, plane.shape)
+                softened = spectrum**_WHITENING * np.median(spectrum[2:5]) ** (1 - _WHITENING)
+                gains = _noise_model.gains(_CAUTION * softened, plane.shape)
                 plane -= _planes.noise_at_two_scales(network, plane, gains, views)
             elif spectrum.any():
                 plane -= _planes.noise_in(network, plane, spectrum[:1], views)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 from support import normal
 
 from keras_contrast import data, plots
@@ -37,6 +38,14 @@ def test_photon_noise_grows_as_a_root():
 def test_each_channel_has_its_own_level():
     noise = estimate_noise(COLOUR + [0.03, 0.06, 0.15] * normal(*COLOUR.shape))
     assert_allclose(np.median(noise.deviations, 1), [0.03, 0.06, 0.15], rtol=0.15)
+
+
+def test_the_spectrum_is_that_of_the_filter():
+    taps = np.array([1, 4, 1]) / 18**0.5
+    errors = ndimage.convolve(normal(*GREY.shape), np.outer(taps, taps))
+    noise = estimate_noise(GREY + 0.08 * errors)
+    assert noise.correlation == pytest.approx(8 / 18, abs=0.1)
+    assert np.median(noise.deviations) == pytest.approx(0.08, rel=0.1)
 
 
 @pytest.mark.parametrize("shape", [(64, 24, 24, 1), (4, 9216), (9216, 1)])
