@@ -40,7 +40,8 @@ def _noise_of(noisy: Array, sigma: Array | None) -> float:
     if noisy.shape[3] > 1 and grey.any():
         raise ValueError("`x` holds grey images stored as colour. Load them with `grey=True`.")
     given = float(sigma.mean()) if sigma is not None and sigma.size else 0.0
-    noise = _estimation.estimate_noise(noisy)
+    tiny = min(noisy.shape[1:3]) < _windows.SIDE
+    noise = _estimation.estimate_noise([np.hstack(list(noisy))] if tiny else noisy)
     deviations = np.median(noise.deviations, 1)
     # Much fainter noise than the given one is the pictures' own, beneath noise that was added.
     if noise.correlation > 0.25 and deviations.max() > given / 2:
