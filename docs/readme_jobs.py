@@ -1,4 +1,4 @@
-"""An mkdocs hook: the first page shows the README's five jobs."""
+"""An mkdocs hook: the first page shows the README's jobs."""
 
 from pathlib import Path
 
