@@ -1,6 +1,7 @@
 """The `keras-contrast` command. It holds arguments and files, and calls the public API."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a subcommand, and returns the exit status."""
     args, skipped = parser().parse_args(arguments), Skipped()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # File names need not be valid text.
     try:
         # Only now is Keras imported, which takes seconds.
         importlib.import_module(f"{__name__}.{args.command.replace('-', '_')}").run(args, skipped)

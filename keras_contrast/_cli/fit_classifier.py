@@ -22,9 +22,10 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
     sources = [listed(args.labelled, "train", labelled=True)]
     if args.unlabelled:
         sources.append(listed(args.unlabelled, "all", labelled=False))
-    side = args.size or int(np.clip(reading.typical_size(sources[0]).max(), *_SIDES))
+    *sides, channels = reading.typical_shape(sources[0]).tolist()
+    side = args.size or int(np.clip(max(sides), *_SIDES))
     names = sources[0].class_names
-    images, labels = reading.stored(sources, (side, side), args.model.parent, skipped)
+    images, labels = reading.stored(sources, (side, side, channels), args.model.parent, skipped)
     counts = np.bincount(labels, minlength=len(names))
     if len(names) < 2 or not counts.all():
         raise InputError(
@@ -40,7 +41,12 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
         kc.training.pretrain(model, images, seed=args.seed)
     model.add(kc.layers.ClassifierHead(names))
     accuracy = max(kc.training.fit_ridge_classifier(model, images[: len(labels)], labels).values())
-    model_files.save(model, args.model, args.value_range)
+    if args.value_range:
+        black, white = args.value_range
+        scaling = keras.layers.Rescaling(1 / (white - black), -black / (white - black))
+        clipping = keras.layers.ReLU(max_value=1)
+        model = keras.Sequential([keras.Input(shape), scaling, clipping, *model.layers])
+    model_files.save(model, args.model)
     if np.isnan(accuracy):
         print("Expected accuracy: unknown, as that needs two different pictures of each class.")
     else:

@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import keras
 import numpy as np
@@ -12,18 +12,13 @@ from keras_contrast._cli import model_files, reading
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
 from keras_contrast._types import Array
 
-_BATCH = 8
+_BATCH, _FEWEST_TO_LEARN = 8, 4
 
 
-def _endless_batches(images: Array, rows: Array, random: np.random.Generator) -> Iterator[Array]:
+def _endlessly(rows: Array, random: np.random.Generator) -> Iterator[Array]:
     while True:
         # Whole batches only, as another size would compile again.
-        order = np.resize(random.permutation(rows), (math.ceil(len(rows) / _BATCH), _BATCH))
-        yield from (images[batch] for batch in order)
-
-
-def _batches(images: Array, rows: Array) -> Iterator[Array]:
-    return (images[rows[start : start + _BATCH]] for start in range(0, len(rows), _BATCH))
+        yield from np.resize(random.permutation(rows), (math.ceil(len(rows) / _BATCH), _BATCH))
 
 
 def _train(model: keras.Model, batches: Iterator[Array], steps: int) -> None:
@@ -37,25 +32,33 @@ def _train(model: keras.Model, batches: Iterator[Array], steps: int) -> None:
 def run(args: argparse.Namespace, skipped: Skipped) -> None:
     with checking_input():
         good = kc.data.LazyImages(args.good, pattern=args.pattern, value_range=args.value_range)
-    sides = reading.typical_size(good)
-    height, width = (round(side * min(1, args.size / sides.min())) for side in sides)
-    images, _ = reading.stored([good], (height, width), args.model.parent, skipped)
+    *sides, channels = reading.typical_shape(good).tolist()
+    height, width = (round(side * min(1, args.size / min(sides))) for side in sides)
+    images, _ = reading.stored([good], (height, width, channels), args.model.parent, skipped)
     fewest = max(2, math.ceil(1 / args.false_alarm_rate - 1e-9) - 1)
     try:
         unseen, seen = kc.data.split_distinct(images, 1 / 6, fewest=fewest, seed=args.seed)
     except ValueError as error:
         raise InputError(f"--false-alarm-rate {args.false_alarm_rate}: {error}") from error
+    if len(seen) < _FEWEST_TO_LEARN:
+        raise InputError(
+            f"--false-alarm-rate {args.false_alarm_rate} takes {len(unseen)} pictures, and leaves "
+            f"{len(seen)} to learn from. Raise it, or add pictures until {_FEWEST_TO_LEARN} remain."
+        )
+
+    def batches(rows: Iterable[Array]) -> Iterator[Array]:
+        return (reading.in_units(images[batch], args.value_range) for batch in rows)
 
     keras.utils.set_random_seed(args.seed)
     random = np.random.default_rng(args.seed)
-    model = kc.models.NoveltyDetector((height, width), seed=args.seed)
+    model = kc.models.NoveltyDetector((height, width), value_range=args.value_range, seed=args.seed)
     print(f"Learning from {len(seen)} pictures, at {width}×{height}")
     with checking_input():
-        model.adapt(_batches(images, random.permutation(seen)))
+        model.adapt(batches(random.permutation(seen)[:, None]))
     if args.steps:
-        _train(model, _endless_batches(images, seen, random), args.steps)
+        _train(model, batches(_endlessly(seen, random)), args.steps)
     print(f"Calibrating on {len(unseen)} others")
     with checking_input():
-        model.calibrate(_batches(images, unseen), args.false_alarm_rate)
-    model_files.save(model, args.model, args.value_range)
+        model.calibrate(batches(unseen[:, None]), args.false_alarm_rate)
+    model_files.save(model, args.model)
     print(f"A score above {model.threshold:.4f} is novel.")

@@ -13,6 +13,8 @@ def named_files(args: argparse.Namespace) -> dict[Path, Path]:
     """Each file's name is relative to its INPUT or, if two would clash, to the folder above all."""
     output, roots = args.output.resolve(), {}
     for source in args.inputs:
+        if source.resolve() == output:
+            raise InputError(f"Results would mix with the pictures in {source}. Change --output.")
         # A rerun must not take its earlier results for new pictures.
         holds_results = source.resolve() in output.parents
         with checking_input():

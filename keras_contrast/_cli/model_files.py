@@ -1,6 +1,5 @@
-"""`.keras` files. The archive's comment, which Keras ignores, holds the `--value-range`."""
+"""Reading and writing `.keras` files."""
 
-import json
 import zipfile
 from pathlib import Path
 
@@ -11,11 +10,9 @@ from keras_contrast._cli.problems import InputError
 from keras_contrast._writing import replacing
 
 
-def save(model: keras.Model, path: Path, value_range: list[float] | None) -> None:
+def save(model: keras.Model, path: Path) -> None:
     with replacing(path) as draft:
         model.save(draft)
-        with zipfile.ZipFile(draft, "a") as archive:
-            archive.comment = json.dumps({"value_range": value_range}).encode()
     print(f"Wrote {path}")
 
 
@@ -27,8 +24,3 @@ def load(path: Path) -> keras.Model:
     except Exception as error:  # Keras raises what it likes on a damaged or foreign file.
         cause = str(error).partition("\n")[0][:200]
         raise InputError(f"Cannot load --model {path}: {cause}") from error
-
-
-def value_range_of(path: Path) -> tuple[float, float] | None:
-    with zipfile.ZipFile(path) as archive:
-        return json.loads(archive.comment or "{}").get("value_range")

@@ -33,8 +33,12 @@ def _as_text(name: str, guard: str) -> str:
 def _pictures(
     names: dict[Path, Path], value_range: Any, shape: tuple[int, int, int], skipped: Skipped
 ) -> Iterator[Named]:
+    for file in names:
+        with skipped.if_refused(file), checking_input(OSError):
+            file.stat()
     with checking_input():
-        images = kc.data.LazyImages(list(names), value_range=value_range)
+        files = [file for file in names if file not in skipped]
+        images = kc.data.LazyImages(files, value_range=value_range)
     pages = collections.defaultdict(list)
     for row, file in enumerate(images.files):
         pages[file].append(row)
@@ -43,14 +47,21 @@ def _pictures(
         page = f"#{row - pages[file][0] + 1}" if len(pages[file]) > 1 else ""
         with skipped.if_refused(file):
             fitted = reading.with_channels(reading.resized(image, shape[:2]), shape[2])
-            yield names[file].as_posix() + page, fitted
+            yield names[file].as_posix().encode(errors="backslashreplace").decode() + page, fitted
     if skipped >= names.keys():
         raise InputError("None of the pictures can be read.")
 
 
+def _value_range(model: keras.Model) -> Any:
+    """The values that a model takes for black and white, unless it goes by their type."""
+    if isinstance(first := model.layers[0], keras.layers.Rescaling):
+        return -first.offset / first.scale, (1 - first.offset) / first.scale
+    return getattr(model, "value_range", None)
+
+
 def _answers(model: keras.Model, pictures: Iterator[Named]) -> Iterator[tuple[str, Array, Any]]:
     while batch := list(itertools.islice(pictures, _BATCH)):
-        x = np.stack([image for _, image in batch])
+        x = reading.in_units(np.stack([image for _, image in batch]), _value_range(model))
         # A short last batch would compile again.
         outputs = model.predict_on_batch(np.resize(x, (_BATCH, *x.shape[1:])))
         for i, (name, image) in enumerate(batch):
@@ -59,7 +70,7 @@ def _answers(model: keras.Model, pictures: Iterator[Named]) -> Iterator[tuple[st
 
 def _write_table(path: Path, header: list[str], rows: Iterable[tuple[Any, ...]]) -> None:
     # The byte order mark tells spreadsheets the encoding.
-    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
         table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         table.writerow(header)
         table.writerows((_as_text(name, "./"), *rest) for name, *rest in rows)
@@ -98,20 +109,19 @@ def _detect(model: kc.models.NoveltyDetector, pictures: Iterator[Named], table: 
 
 def run(args: argparse.Namespace, skipped: Skipped) -> None:
     names, model = inputs.named_files(args), model_files.load(args.model)
-    first, last = getattr(model, "layers", [None])[0], getattr(model, "layers", [None])[-1]
+    layers = getattr(model, "layers", [])
+    sides = [layer.largest for layer in layers if isinstance(layer, kc.layers.BoundedResizing)]
     if isinstance(model, kc.models.NoveltyDetector) and model.threshold is not None:
         job, shape = _detect, (*model.size, model.channels)
         inputs.refuse_overwriting([args.output / _SHEET], names)
-    elif isinstance(first, kc.layers.BoundedResizing) and isinstance(
-        last, kc.layers.ClassifierHead
-    ):
-        job, shape = _classify, (first.largest, first.largest, model.input_shape[3])
+    elif sides and isinstance(layers[-1], kc.layers.ClassifierHead):
+        job, shape = _classify, (sides[0], sides[0], model.input_shape[3])
     else:
         raise InputError(
             f"--model {args.model} must come from fit-classifier, or hold a calibrated detector."
         )
     inputs.refuse_overwriting([args.output / _TABLE], [*names, args.model])
-    value_range = args.value_range or model_files.value_range_of(args.model)
+    value_range = args.value_range or _value_range(model)
     args.output.mkdir(parents=True, exist_ok=True)
     with replacing(args.output / _TABLE) as table:
         job(model, _pictures(names, value_range, shape, skipped), table)

@@ -37,15 +37,23 @@ def resized(image: Array, size: tuple[int, int]) -> Array:
     return np.dstack(list(map(np.asarray, small)))
 
 
-def typical_size(images: kc.data.LazyImages) -> Array:
-    """The median height and width in a sample."""
+def typical_shape(images: kc.data.LazyImages) -> Array:
+    """The median height, width and number of channels in a sample."""
 
     def sizes() -> Iterator[tuple[int, ...]]:
         for row in np.random.default_rng(0).permutation(len(images)):
             with contextlib.suppress(OSError, ValueError):  # The pass over all files will name it.
-                yield from (image.shape[:2] for image in images.read([row]))
+                yield from (image.shape for image in images.read([row]))
 
-    return np.median(list(itertools.islice(sizes(), _SURVEYED)) or [(1, 1)], 0)
+    return np.quantile(
+        list(itertools.islice(sizes(), _SURVEYED)) or [(1, 1, 1)], 0.5, 0, method="higher"
+    )
+
+
+def in_units(images: Array, value_range: tuple[float, float] | None) -> Array:
+    """Images in [0, 1], for a model that takes the stored values."""
+    black, white = value_range or (0, 1)
+    return black + (white - black) * images
 
 
 def with_channels(image: Array, count: int) -> Array:
@@ -58,17 +66,20 @@ def with_channels(image: Array, count: int) -> Array:
 
 
 def stored(
-    sources: Iterable[kc.data.LazyImages], size: tuple[int, int], folder: Path, skipped: Skipped
+    sources: Iterable[kc.data.LazyImages],
+    shape: tuple[int, int, int],
+    folder: Path,
+    skipped: Skipped,
 ) -> tuple[Array, Array]:
     """All images in a memory-mapped array, grey if all are, and the first source's labels."""
-    labels, count, channels, is_grey = [], 0, 0, True
+    size, channels = shape[:2], 3 if shape[2] == 1 else shape[2]
+    labels, count, is_grey = [], 0, True
     folder.mkdir(parents=True, exist_ok=True)
     # The system's temporary folder may lie in memory.
     with tempfile.TemporaryFile(dir=folder) as scratch:
         for number, source in enumerate(sources):
             print(f"Reading {len(source)} pictures")
             for row, image in readable(source, skipped):
-                channels = channels or (3 if image.shape[2] == 1 else image.shape[2])
                 with skipped.if_refused(source.files[row]):
                     scratch.write(with_channels(resized(image, size), channels).tobytes())
                     count, is_grey = count + 1, is_grey and image.shape[2] == 1

@@ -90,7 +90,7 @@ def test_never_writes_over_an_input(output, capsys):
     noisy("in/a.png")
     Path("link").symlink_to("in")
     before = Path("in/a.png").read_bytes()
-    assert command(f"denoise in --output {output}") == 2
+    assert command(f"denoise in/a.png --output {output}") == 2
     assert capsys.readouterr().err.startswith("error: A result would replace in/a.png")
     assert Path("in/a.png").read_bytes() == before
 
@@ -109,7 +109,8 @@ def test_a_bug_keeps_its_traceback(monkeypatch):
         command("denoise a.png --output out")
 
 
-def test_a_classifier_goes_from_raw_pixels_to_named_classes(capsys, monkeypatch):
+@pytest.mark.parametrize("option", ["", "--value-range -20 300"])
+def test_a_classifier_goes_from_raw_pixels_to_named_classes(option, capsys, monkeypatch):
     pretrain = kc.training.pretrain
     quick = {"method": "kmeans", "patches": 1000}
     monkeypatch.setattr(kc.training, "pretrain", lambda *a, **k: pretrain(*a, **k | quick))
@@ -118,7 +119,7 @@ def test_a_classifier_goes_from_raw_pixels_to_named_classes(capsys, monkeypatch)
         stripes = np.sin([down, across, down / 3][i % 3] + random.uniform(0, 7))
         write(f"{folder}/{CLASSES[i % 3]}/{i}.png", random.normal(0.5 + stripes / 4, 0.05))
     Path("in/007/bad.png").touch()
-    assert command("fit-classifier in --model m/a.keras --unlabelled new --size 16") == 3
+    assert command(f"fit-classifier in --model m/a.keras --unlabelled new --size 16 {option}") == 3
     assert "Expected accuracy" in capsys.readouterr().out
     assert command("predict new --model m/a.keras --output out") == 0
 
@@ -152,13 +153,18 @@ def test_a_detector_ranks_stains_first(capsys):
     assert {(row["file"], row["novel"]) for row in rows[:3]} == {
         (f"${i}$.png", "1") for i in (17, 18, 19)
     }
-    raw = np.stack([read(Path("new", row["file"])) / 250 for row in rows])
+    raw = np.stack([read(Path("new", row["file"])) for row in rows])
     scores = [float(row["score"]) for row in rows]
     assert_allclose(model.predict(raw, verbose=0)["score"], scores, 0.01, 0.02)
     assert read("out/heat_maps.png").std() > 0
 
+    Path("new/$19$.png").rename("new/caf\udce9.png")
+    Path("new/gone.png").symlink_to("nowhere")
+    assert command("predict new --model a.keras --output out") == 3
+    assert len(results()) == 8
+
     before = Path("out/results.csv").read_bytes()
-    assert command("predict out --model a.keras --output out") == 2
+    assert command("predict out/heat_maps.png --model a.keras --output out") == 2
     Path("bad.png").touch()
     assert command("predict bad.png --model a.keras --output out") == 2
     assert Path("out/results.csv").read_bytes() == before
@@ -170,6 +176,7 @@ def test_a_detector_ranks_stains_first(capsys):
         ("predict in --model junk.keras --output out", "not a whole .keras file"),
         ("predict in --model dpsd.keras --output out", "must come from fit-classifier"),
         ("denoise in --model dpsd.keras --output out", "must hold a Denoiser"),
+        ("denoise in --output in", "would mix"),
         ("denoise empty --output out", "empty"),
         ("fit-classifier in --model a.keras", "two or more classes"),
     ],

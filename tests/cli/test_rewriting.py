@@ -128,6 +128,15 @@ def test_every_frame_of_an_animation_stays(suffix, tmp_path):
     assert [duration for _, duration in frames] == [20, 40, 60]
 
 
+def test_a_stack_that_lost_its_end_is_refused(tmp_path):
+    tifffile.imwrite(
+        file := tmp_path / "a.tif", pixels(4, 40, 40), imagej=True, metadata={"axes": "ZYX"}
+    )
+    file.write_bytes(file.read_bytes()[:4500])
+    with pytest.raises(InputError, match=r"a\.tif"):
+        rewritten(file)
+
+
 @pytest.mark.parametrize("suffix", ["tif", "png", "jpg"])
 def test_a_truncated_file_is_named(suffix, tmp_path):
     Image.fromarray(pixels(40, 40)).save(file := tmp_path / f"a.{suffix}")

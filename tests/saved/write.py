@@ -185,7 +185,7 @@ if __name__ == "__main__":
             model, x, y = create()
             model.fit(x, y, epochs=2, verbose=0)
             if hasattr(model, "calibrate"):
-                model.calibrate(x, 0.5)
+                model.calibrate(x[:, ::-1], 0.5)
             model.save(FOLDER / f"{name}.keras")
             outputs = keras.tree.flatten(model.predict(x, verbose=0))[0]
             arrays = {"x": x, "outputs": outputs, "state": state(model)}

@@ -1,5 +1,6 @@
 """TIFF files. New pixels replace the old ones in a copy, so every tag stays as it was."""
 
+import contextlib
 import io
 import shutil
 import tempfile
@@ -11,6 +12,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
+import keras_contrast as kc
+from keras_contrast._cli.problems import checking_input
 from keras_contrast._cli.rewriting.planes import Change, reading
 from keras_contrast._types import Array
 
@@ -105,6 +108,10 @@ def _is_whole(file: Path) -> bool:
 
 
 def rewrite(file: Path, target: Path, change: Change) -> None:
+    # tifffile passes over the missing end of a stack, which the loader refuses as damaged.
+    with checking_input(OSError), contextlib.suppress(ValueError):
+        images = kc.data.LazyImages(file, value_range=(0, 1))
+        list(images.read([len(images) - 1]))
     shutil.copyfile(file, target)
     with reading(file):
         tiff = tifffile.TiffFile(target, mode="r+", is_ome=_is_whole(file) and None)

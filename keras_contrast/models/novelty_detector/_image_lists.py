@@ -15,7 +15,10 @@ from keras_contrast._types import Array, Shape, Tensor
 
 # More than this is almost surely the width of an image that has its channels first.
 _MOST_CHANNELS = 16
+_WHITES = {"uint8": 255, "uint16": 65535}
 _MOST_PIXELS, _PIXELS_AT_ONCE, _PIXELS_TO_COMPILE = 2048**2, 2**18, 100**2
+
+Range = tuple[float, float]
 
 
 def channels(shape: Shape) -> int:
@@ -67,20 +70,28 @@ def typical_size(images: Iterable[Any], shorter_side: int) -> tuple[int, int]:
     return round(scale * height), round(scale * width)
 
 
-def gain(dtype: Any, white: float) -> float:
-    """What brings pixels of this type to the scale on which `white` is white."""
-    return white / {"uint8": 255, "uint16": 65535}.get(
-        keras.backend.standardize_dtype(dtype), white
-    )
+def in_unit_range(x: Tensor, value_range: Range | None) -> Tensor:
+    """Pixels as float32, with black at 0 and white at 1. Arrays stay in NumPy."""
+    black, white = value_range or (0, _WHITES.get(keras.backend.standardize_dtype(x.dtype), 1))
+    x = x.astype("float32") if isinstance(x, np.ndarray) else keras.ops.cast(x, "float32")
+    return x if (black, white) == (0, 1) else (x - black) / (white - black)
+
+
+def range_of(images: list[Array]) -> Range | None:
+    """The range of images that hold the values of 8 or 16 bits in another type."""
+    peak = max(float(in_unit_range(image, None).max()) for image in images)
+    return None if peak <= 2 else (0, 255 if peak <= 510 else 65535)
 
 
 def batch_size(size: tuple[int, int]) -> int:
     return min(32, max(1, _PIXELS_AT_ONCE // math.prod(size)))
 
 
-def batches(images: Iterable[Array], size: tuple[int, int], white: float) -> Iterator[Array]:
+def batches(
+    images: Iterable[Array], size: tuple[int, int], value_range: Range | None
+) -> Iterator[Array]:
     """`(n, *size, c)` in float32."""
-    resized = (resize(x[None].astype("float32") * gain(x.dtype, white), size) for x in images)
+    resized = (resize(in_unit_range(x[None], value_range), size) for x in images)
     while batch := list(itertools.islice(resized, batch_size(size))):
         yield np.concatenate(batch)
 

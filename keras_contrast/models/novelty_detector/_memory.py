@@ -22,6 +22,7 @@ _BACKGROUND_SHARE = 0.4
 # Of the logarithms of brightness and sharpness: how far beyond the good images' is free, and the
 # cost of more.
 _MARGIN, _EXCESS_COST = math.log(1.5), 5.0
+_STRAY = math.log(10)
 _IMAGES_FOR_FEATURES, _PIXELS_FOR_FEATURES = 32, 2**21
 
 
@@ -31,6 +32,14 @@ def _normalized(images: Tensor) -> tuple[Tensor, Tensor]:
     x = images / brightness[:, None, None, None]
     sharpness = ops.mean(ops.abs(x[:, 1:, 1:] - x[:, :-1, :-1]), (1, 2, 3)) + 1e-6
     return x, ops.log(ops.stack([brightness, sharpness], 1))
+
+
+def _bounds(overall: Array) -> Array:
+    """The least and the most of each column, less strays such as one blank frame."""
+    low, high = np.quantile(overall, [0.1, 0.9], axis=0, method="nearest")
+    is_stray = ((overall < low - _STRAY) | (overall > high + _STRAY)).any(1)
+    usual = overall if is_stray.all() else overall[~is_stray]
+    return np.array([usual.min(0) - _MARGIN, usual.max(0) + _MARGIN])
 
 
 class Memory(keras.layers.Layer):
@@ -93,8 +102,11 @@ class Memory(keras.layers.Layer):
                 products[i] = products[i] + rows.mT @ rows
         for level, *moments in zip(self.levels, sums, products, strict=True):
             level.learn_gaussians(len(overall), *moments)
-        self.bounds.assign(np.array([np.min(overall, 0) - _MARGIN, np.max(overall, 0) + _MARGIN]))
+        self.bounds.assign(_bounds(np.array(overall)))
         self.sketches = np.array(sketches)
+
+    def add_seen(self, sketches: Array) -> None:
+        self.sketches = np.unique(np.concatenate([self.sketches, sketches]), axis=0)
 
     def call(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         images, overall = _normalized(inputs)

@@ -67,6 +67,8 @@ class NoveltyDetector(NoiseContrastModel):
         mirror: Whether the scorer takes the mirror images of a good image, left to right and top to
             bottom, for good, and averages over all four views. The memory never does.
         memory: Whether `fit` adapts. Without it, the score is the scorer's soft maximum logit.
+        value_range: The values of black and white. By default they follow from the type, and are 0
+            and 1 for floats, unless `adapt` finds those to run to 255 or 65,535.
         seed: Seeds the initial weights and the corruptions.
 
     Examples:
@@ -86,6 +88,7 @@ class NoveltyDetector(NoiseContrastModel):
         scorer: keras.layers.Layer | None = None,
         mirror: bool = True,
         memory: bool = True,
+        value_range: tuple[float, float] | None = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -94,6 +97,11 @@ class NoveltyDetector(NoiseContrastModel):
             raise _checks.invalid("scorer", scorer, "a Keras layer or model")
         self.size = _checks.pair("size", _TILE if size is None else size)
         self.mirror, self.memory = bool(mirror), bool(memory)
+        if value_range is not None and not (
+            len(value_range) == 2 and value_range[0] < value_range[1]
+        ):
+            raise _checks.invalid("value_range", value_range, "two numbers, black below white")
+        self.value_range = value_range and (float(value_range[0]), float(value_range[1]))
         # Set for as long as `adapt` may still choose the size.
         is_open = (size is None or _checks.is_integer(size)) and scorer is None
         self._shorter_side = (_SHORTER_SIDE if size is None else self.size[0]) if is_open else None
@@ -104,7 +112,7 @@ class NoveltyDetector(NoiseContrastModel):
         self._threshold = add_constant_weight(self, "threshold", 0, trainable=False)
         self._calibrated = add_constant_weight(self, "calibrated", 0, trainable=False)
         self._memory = Memory(name="memory")
-        self._is_adapted, self._is_trained, self._white = False, False, 1.0
+        self._is_adapted = self._is_trained = False
 
     def build(self, input_shape: Shape) -> None:
         self.channels = _image_lists.channels(tuple(input_shape))
@@ -119,7 +127,7 @@ class NoveltyDetector(NoiseContrastModel):
 
     def _as_images(self, x: Tensor) -> Tensor:
         self._check_channels(tuple(x.shape))
-        x = ops.cast(x, "float32") * _image_lists.gain(x.dtype, self._white)
+        x = _image_lists.in_unit_range(ops.convert_to_tensor(x), self.value_range)
         return x if len(x.shape) == 4 else ops.expand_dims(x, 3)
 
     def _logits(self, images: Tensor, training: bool | None) -> Tensor:
@@ -178,8 +186,9 @@ class NoveltyDetector(NoiseContrastModel):
         return (None, None, None, self.channels)
 
     def _stacked(self, x: Any) -> Array:
-        batches = _image_lists.batches(_image_lists.each(x), self.size, self._white)
-        return np.concatenate(list(batches))
+        """At the model's size, in the units that it takes as floats."""
+        units = self.value_range and (0, 1)
+        return np.concatenate(list(_image_lists.batches(_image_lists.each(x), self.size, units)))
 
     def adapt(self, good: Any) -> None:
         """Learn how good images look, in one pass and without a gradient step.
@@ -200,13 +209,12 @@ class NoveltyDetector(NoiseContrastModel):
         self._ensure_built(first[0][None])
         self._check_channels(first[0][None].shape)
         self._shorter_side, self._is_adapted, self.threshold = None, False, None
-        peak = max(float(x.max()) * _image_lists.gain(x.dtype, 1.0) for x in first)
-        self._white = 1.0 if peak <= 2 else 255.0 if peak <= 510 else 65535.0
+        self.value_range = self.value_range or _image_lists.range_of(first)
         with _backend.variable_scope(self):
             if not self._memory.built:
                 self._memory.build((None, *self.size, self.channels))
             images = itertools.chain(first, images)
-            self._memory.adapt(_image_lists.batches(images, self.size, self._white), self.seed)
+            self._memory.adapt(_image_lists.batches(images, self.size, self.value_range), self.seed)
         self._memory.standards.assign(np.array(_USUAL_STANDARDS))
         self._is_adapted = True
         self.train_function = self.test_function = self.predict_function = None
@@ -277,6 +285,12 @@ class NoveltyDetector(NoiseContrastModel):
                 x, arguments["x"] = iter(first), (batch for batch in itertools.chain(first, x))
             self.adapt(x)
         return super()._fit_arguments(arguments)
+
+    def _before_fit(self, x: Any, y: Any) -> tuple[Any, list[keras.callbacks.Callback]]:
+        if self._is_adapted and _batches.is_array(x):
+            images = (_image_lists.in_unit_range(image, self.value_range) for image in x)
+            self._memory.add_seen(likeness.sketches(likeness.without_repeats(images)))
+        return x, []
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:
         images = _with_unit_mean(self._tile(resize(self._as_images(x), self.size)))
@@ -350,7 +364,7 @@ class NoveltyDetector(NoiseContrastModel):
         score = _image_lists.on_batches(lambda x: [s for s, _ in self._opinions(x)], self.size)
         sketches: list[Array] = []
         parts = []
-        for x in _image_lists.batches(images, self.size, self._white):
+        for x in _image_lists.batches(images, self.size, self.value_range):
             self._check_pixels(x)
             sketches.extend(likeness.sketches(x))
             parts.append(np.stack(score(x), 1))
@@ -364,10 +378,10 @@ class NoveltyDetector(NoiseContrastModel):
 
     def _check_pixels(self, images: Array) -> None:
         self._check_channels(images.shape)
-        if self._is_adapted and self._white == 1 and (peak := images.max()) > 16:
+        if self._is_adapted and (peak := images.max()) > 16:
             raise ValueError(
-                f"{self.name} learned from pixels in [0, 1], and takes those, uint8 or uint16. "
-                f"Received: values up to {peak:g}"
+                f"{self.name} learned from pixels in {list(self.value_range or (0, 1))}. "
+                f"Received: values up to {peak:.0f} times its white"
             )
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Config:
@@ -375,12 +389,15 @@ class NoveltyDetector(NoiseContrastModel):
         if _image_lists.is_in_memory(x):
             images = self._stacked(x)
             if self.built:
-                self._check_pixels(images)
+                self._check_pixels(_image_lists.in_unit_range(images, self.value_range))
             if not args:
                 kwargs.setdefault("batch_size", _image_lists.batch_size(self.size))
             result = super().predict(images, *args, **kwargs)
             result["map"] = _image_lists.at_sizes_of(x, result["map"])
         else:
+            if self._is_adapted:
+                x, first, _ = _batches.sample(x, None, 1)
+                self._check_pixels(_image_lists.in_unit_range(first, self.value_range))
             result = super().predict(x, *args, **kwargs)
         if self.threshold is not None:
             return {**result, "novel": result["novel"] > 0}
@@ -393,13 +410,13 @@ class NoveltyDetector(NoiseContrastModel):
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
         store["view"] = np.array([*self.size, self.mirror])
-        store["state"] = np.array([self._is_adapted, self._is_trained, self._white])
+        store["state"] = np.array([self._is_adapted, self._is_trained, *(self.value_range or ())])
 
     def load_own_variables(self, store: Any) -> None:
         saved = {key: store[key] for key in store.keys()}  # noqa: SIM118 (no `__iter__`)
         height, width, mirror = np.array(saved.pop("view")).tolist()
         # Files without a state hold a scorer alone.
-        is_adapted, is_trained, white = np.array(saved.pop("state", [0, 1, 1.0])).tolist()
+        is_adapted, is_trained, *value_range = np.array(saved.pop("state", [0, 1])).tolist()
         if self._shorter_side and is_adapted:
             self.size, self._shorter_side = (height, width), None
         if (height, width, mirror) != (*self.size, self.mirror):
@@ -408,8 +425,8 @@ class NoveltyDetector(NoiseContrastModel):
                 f"mirror={bool(mirror)}. Received: size={self.size}, mirror={self.mirror}"
             )
         super().load_own_variables(saved)
-        self._is_adapted, self._is_trained, self._white = bool(is_adapted), bool(is_trained), white
-        self.predict_function = None
+        self._is_adapted, self._is_trained = bool(is_adapted), bool(is_trained)
+        self.value_range, self.predict_function = tuple(value_range) or None, None
 
     def get_config(self) -> Config:
         return {
@@ -419,6 +436,7 @@ class NoveltyDetector(NoiseContrastModel):
             "scorer": None if isinstance(self.scorer, MapScorer) else serialized(self.scorer),
             "mirror": self.mirror,
             "memory": self.memory,
+            "value_range": self.value_range,
             "seed": self.seed,
         }
 

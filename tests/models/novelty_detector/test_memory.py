@@ -52,6 +52,22 @@ def test_what_the_good_images_never_showed_is_novel():
     assert verdicts(detector((0.03, 1.5)), parts(20, 2) / 20).mean() <= 0.15
 
 
+def test_one_blank_frame_among_the_good_images_does_not_excuse_others():
+    model, blank = NoveltyDetector(seed=0), np.ones((1, 24, 64, 1))
+    model.adapt(np.concatenate([parts(20, 0), blank]))
+    model.calibrate(parts(19, 1))
+    assert verdicts(model, blank).all()
+
+
+def test_floats_that_run_to_255_match_eight_bits():
+    model, x = NoveltyDetector(seed=0), np.rint(255 * parts(12, 0))
+    model.adapt(x[:10])
+    assert model.value_range == (0, 255)
+    assert_allclose(
+        array(model(x[10:].astype("uint8"))["score"]), array(model(x[10:])["score"]), 1e-5
+    )
+
+
 def test_any_pixel_type_gives_the_same_score_and_another_scale_is_refused():
     model, x = detector(), np.rint(255 * parts(2, 2)).astype("uint8")
     expected = model.predict(x / 255, verbose=0)["score"]
@@ -61,6 +77,8 @@ def test_any_pixel_type_gives_the_same_score_and_another_scale_is_refused():
     assert_allclose(array(model(x)["score"]), expected, atol=1e-2)
     with pytest.raises(ValueError, match=r"pixels in \[0, 1\]"):
         model.predict(x.astype("float32"))
+    with pytest.raises(ValueError, match=r"pixels in \[0, 1\]"):
+        model.predict(iter([x.astype("float32")]))
 
 
 @pytest.mark.parametrize("most_covariances", [1600, 30])
@@ -87,6 +105,15 @@ def test_calibration_counts_neither_copies_nor_training_images():
     for images, count in (copies, 1), (np.concatenate([1.1 * parts(40, 0), parts(3, 2)]), 3):
         with pytest.raises(ValueError, match=f"Received: {count}, not counting look-alikes"):
             model.calibrate(images)
+
+
+def test_calibration_does_not_count_what_only_the_scorer_saw():
+    model = NoveltyDetector(reference="spots", seed=0)
+    model.adapt(parts(8, 0))
+    model.compile("adam")
+    model.fit(parts(4, 1), verbose=0)
+    with pytest.raises(ValueError, match="Received: 0"):
+        model.calibrate(parts(4, 1), 0.5)
 
 
 def test_a_split_keeps_look_alikes_on_one_side():
