@@ -1,4 +1,4 @@
-"""Pictures above the maps of their scores."""
+"""Pictures under the maps of their scores."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ def heat_maps(
     *,
     captions: Sequence[str] | None = None,
 ) -> Figure:
-    """Draws each picture above its heat map, eight to a row.
+    """Draws each picture, and below it the same under its heat map, eight to a row.
 
     Args:
-        images: `(h, w, 1)` or `(h, w, 3)` each. Their brightness is evened out.
+        images: `(h, w, c)` each. Their brightness is evened out.
         maps: A map for each image, `(h, w, 1)`.
         limits: The values that are drawn coldest and hottest, the same for all maps.
         captions: A text to put above each image.
@@ -53,8 +53,11 @@ def heat_maps(
         row, column = divmod(rank, columns)
         above, below = axes[2 * row : 2 * row + 2, column]
         pixels = np.asarray(image, "float64")
-        above.imshow((pixels / (2 * pixels.mean() + 1e-9)).clip(0, 1), "gray", clim=(0, 1))
+        pixels = np.atleast_3d(pixels / (2 * pixels.mean() + 1e-9)).clip(0, 1)
+        grey = pixels.mean(2)
+        above.imshow(pixels if pixels.shape[2] == 3 else grey, "gray", clim=(0, 1))
         above.set_title(caption, fontsize=8, parse_math=False)
-        heat = below.imshow(np.asarray(values), "inferno", clim=limits)
+        below.imshow(grey, "gray", clim=(0, 1))
+        heat = below.imshow(np.asarray(values), "inferno", clim=limits, alpha=0.7)
     figure.colorbar(heat, ax=axes, shrink=0.5)
     return figure
