@@ -15,6 +15,7 @@ from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers.unrolled_lista import UnrolledLISTA
+from keras_contrast.models.denoiser._windows import cosines
 
 # The couplings and momenta must move further than the atoms. Saved weights depend on this.
 _PACE = 4.0
@@ -23,8 +24,7 @@ _PACE = 4.0
 def _cosine_atoms(shape: Shape, stride: int, seed: int | None) -> Tensor:
     """The DCT from its lowest frequency up, as a tight frame; then noise, if units remain."""
     side, _, _, units = shape
-    waves = np.cos(np.pi / side * np.outer(np.arange(side), np.arange(side) + 0.5))
-    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    waves = cosines(side)
     order = np.argsort(np.hypot(*np.indices((side, side))), axis=None, kind="stable")
     noise = np.random.default_rng(seed).normal(0, 0.5 / side, (units, side * side))
     atoms = np.concatenate([np.kron(waves, waves)[order], noise])[:units]

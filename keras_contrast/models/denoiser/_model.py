@@ -68,7 +68,7 @@ def _rough_sigma(images: Tensor) -> Tensor:
 
 @serializable
 class Denoiser(SelfSupervisedModel):
-    """An `UnrolledLISTA` that removes Gaussian noise, with thresholds that follow its level.
+    """An `UnrolledLISTA` that removes noise, with thresholds that follow its level.
 
     `compile(optimizer)` needs no loss. `fit(x)` takes batches of crops in [0, 1], adds fresh noise
     at every step and logs `psnr`. Use `denoise` and `inpaint` on single images of any size and
@@ -82,8 +82,8 @@ class Denoiser(SelfSupervisedModel):
         strides: The distance between neighbouring codes.
         noise_range: The least and the greatest σ that training adds.
         clean: Whether the training images are clean. With `False`, `fit(noisy)` adds nothing, and
-            minimises Stein's unbiased estimate of the error. It estimates one σ for all images,
-            unless `fit(noisy, sigma)` gives one for each.
+            minimises Stein's unbiased estimate of the error, which needs white noise. It estimates
+            one σ for all images, unless `fit(noisy, sigma)` gives one for each.
         seed: For the initial atoms and the noise.
         data_format: Where batches have their channels.
 
