@@ -1,28 +1,24 @@
 """Score the denoiser beside BM3D and scikit-image, all on the same damaged images.
 
-`data` holds the folders train400, set12 and bsd68. Results are clipped to [0, 1] before scoring.
+`data` holds the clean folders set12, bsd68 and cbsd68, and the folders cc15, fmd and sidd, each
+with files of the same names in `noisy` and `clean`. Results are clipped to [0, 1] before scoring.
 """
 
 import argparse
 import functools
 import hashlib
 import resource
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import keras
 import numpy as np
 from parts import records
 from PIL import Image
 from skimage import restoration
-from skimage.metrics import peak_signal_noise_ratio
 
 import keras_contrast as kc
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "train_denoiser.py"
 Method = Callable[[np.ndarray, float], np.ndarray]
 shipped = functools.cache(kc.models.pretrained_denoiser)
 
@@ -30,12 +26,13 @@ shipped = functools.cache(kc.models.pretrained_denoiser)
 def bm3d(noisy: np.ndarray, sigma: float) -> np.ndarray:
     import bm3d
 
-    return bm3d.bm3d(noisy, sigma)
+    return (bm3d.bm3d if noisy.ndim == 2 else bm3d.bm3d_rgb)(noisy, sigma)
 
 
 def non_local_means(noisy: np.ndarray, sigma: float) -> np.ndarray:
     """With the settings of scikit-image's own example."""
-    return restoration.denoise_nl_means(noisy, 5, 6, h=0.6 * sigma, sigma=sigma)
+    axis = None if noisy.ndim == 2 else 2
+    return restoration.denoise_nl_means(noisy, 5, 6, 0.6 * sigma, sigma=sigma, channel_axis=axis)
 
 
 METHODS: dict[str, Method] = {
@@ -44,22 +41,18 @@ METHODS: dict[str, Method] = {
     "ours": lambda noisy, sigma: shipped().denoise(noisy, sigma),
     "ours_blind": lambda noisy, _: shipped().denoise(noisy),
     "ours_one_view": lambda noisy, sigma: shipped().denoise(noisy, sigma, views=1),
-    "ours_eight_views": lambda noisy, sigma: shipped().denoise(noisy, sigma, views=8),
-    "ours_by_channel": lambda noisy, sigma: np.dstack(
-        [shipped().denoise(noisy[..., c], sigma) for c in range(3)]
-    ),
 }
+# The rivals' σ on real noise, as multiples of its true deviation.
+FACTORS = (1, 1.5, 2.2)
+KINDS = ("clean", "noisy")
 INPAINTERS = {
     "biharmonic": restoration.inpaint_biharmonic,
     "ours": lambda image, missing: shipped().inpaint(image, missing),
 }
 
 
-def load(data: Path, name: str) -> list[np.ndarray]:
-    if name == "colour":
-        photographs = [x for x in kc.data.sample_photographs(grey=False) if np.ptp(x, axis=2).any()]
-        return [x[len(x) // 2 - 96 :, x.shape[1] // 2 - 96 :][:192, :192] for x in photographs]
-    return [image[..., 0] for image in kc.data.load_images(data / name, grey=True)]
+def load(data: Path, name: str, every: int = 1) -> list[np.ndarray]:
+    return [np.asarray(Image.open(file)) / 255 for file in sorted((data / name).iterdir())[::every]]
 
 
 def with_noise(image: np.ndarray, level: int, index: int) -> np.ndarray:
@@ -67,7 +60,7 @@ def with_noise(image: np.ndarray, level: int, index: int) -> np.ndarray:
 
 
 def psnr(clean: np.ndarray, restored: np.ndarray) -> float:
-    return round(peak_signal_noise_ratio(clean, restored.clip(0, 1), data_range=1), 4)
+    return round(-10 * np.log10(max(np.mean((restored.clip(0, 1) - clean) ** 2), 1e-10)), 4)
 
 
 def denoised(
@@ -105,48 +98,67 @@ def inpainting(args: argparse.Namespace) -> None:
         )
 
 
-def example(args: argparse.Namespace) -> None:
-    """The training example at σ = 25, on clean images and on one noisy copy of each."""
-    noisy = args.work / "noisy"
-    noisy.mkdir(parents=True, exist_ok=True)
-    for index, image in enumerate(load(args.data, "train400")):
-        # Room is left on both sides, so that the noise is not clipped.
-        stored = (with_noise(image, 25, 1000 + index) + 0.5) / 2 * 65535
-        Image.fromarray(stored.clip(0, 65535).astype("uint16")).save(noisy / f"{index}.tif")
-    flags = {
-        "clean": ["--data", args.data / "train400", "--noise", 25 / 255, 25 / 255],
-        "noisy": ["--data", noisy, "--noisy"],
-    }
+def real(args: argparse.Namespace) -> None:
+    """Real noise, with no argument but the image."""
 
     def run(name: str) -> records.Record:
-        folder, before = (
-            args.work / f"denoiser-{name}",
-            resource.getrusage(resource.RUSAGE_CHILDREN),
+        pairs = list(
+            zip(*(load(args.data, f"{name}/{kind}", args.every) for kind in KINDS), strict=True)
         )
-        command = [sys.executable, EXAMPLE, *flags[name], "--output", folder]
-        subprocess.run(list(map(str, command)), check=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        model = keras.saving.load_model(folder / "denoiser.keras", compile=False)
-        scores = denoised(model.denoise, load(args.data, "set12"), 25)
-        return {**scores, "training_cpu_seconds": sum(after[:2]) - sum(before[:2])}
+        ours = [psnr(x, shipped().denoise(y)) for x, y in pairs]
+        return {"noisy": [psnr(x, y) for x, y in pairs], "psnr": ours}
 
-    for name in flags:
-        record(args, f"example-{name}", functools.partial(run, name))
+    for name in args.sets:
+        record(args, f"{name}-ours", functools.partial(run, name), every=args.every)
+
+
+def rivals(args: argparse.Namespace) -> None:
+    """The central 192×192 of four evenly spaced pairs. A rival gets its best σ for each."""
+
+    def run(name: str, method: str) -> records.Record:
+        every = len(list((args.data / name / "clean").iterdir())) // 4 + 1
+        scores = []
+        for pair in zip(*(load(args.data, f"{name}/{kind}", every) for kind in KINDS), strict=True):
+            x, y = (a[len(a) // 2 - 96 :, a.shape[1] // 2 - 96 :][:192, :192] for a in pair)
+            factors = [1] if method == "ours_blind" else args.factors or FACTORS
+            scores.append([psnr(x, METHODS[method](y, k * np.std(y - x))) for k in factors])
+        return {"psnr": np.max(scores, 1), "by_factor": scores}
+
+    for name in args.sets:
+        for method in args.methods or ["bm3d", "non_local_means", "ours_blind"]:
+            title = "-".join(map(str, [name, "crops", method, *args.factors]))
+            record(args, title, functools.partial(run, name, method))
+
+
+def clean(args: argparse.Namespace) -> None:
+    """What `denoise` does to photographs that need nothing."""
+
+    def run() -> records.Record:
+        return {
+            "psnr": [psnr(x, shipped().denoise(x)) for x in load(args.data, "cbsd68", args.every)]
+        }
+
+    record(args, "clean-ours", run, every=args.every)
 
 
 def speed(args: argparse.Namespace) -> None:
-    """Seconds for each of four calls on a 512×512 image, with the methods taking turns."""
+    """CPU seconds, with the estimate and after a first call, on white noise in grey."""
     noisy = with_noise(load(args.data, "set12")[7], 25, 7)
 
-    def seconds(name: str) -> float:
-        start = time.perf_counter()
-        METHODS[name](noisy, 25 / 255)
-        return round(time.perf_counter() - start, 3)
+    def seconds(name: str, side: int) -> float:
+        start = time.process_time()
+        METHODS[name](noisy[:side, :side], 25 / 255)
+        return round(time.process_time() - start, 3)
 
     def run() -> records.Record:
-        names = "ours", "ours_one_view", "ours_eight_views", "bm3d", "non_local_means"
-        turns = [[seconds(name) for name in names] for _ in range(4)]
-        return dict(zip(names, np.transpose(turns), strict=True))
+        names = "ours_blind", "ours_one_view", "bm3d", "non_local_means"
+        for name in names:
+            seconds(name, 240)
+        return {
+            f"{name}-{side}": [seconds(name, side) for _ in range(1 if name == "bm3d" else 3)]
+            for side in (256, 512)
+            for name in names
+        }
 
     record(args, "speed-ours", run)
 
@@ -155,7 +167,8 @@ def memory(args: argparse.Namespace) -> None:
     """The peak of the whole process for 24 megapixels of RGB. It does not grow with the steps."""
 
     def run() -> records.Record:
-        image = np.random.default_rng(0).integers(256, size=(4000, 6000, 3), dtype="uint8")
+        crop = np.uint8(255 * load(args.data, "sidd/noisy", 10_000)[0])
+        image = np.tile(crop, (16, 24, 1))[:4000, :6000]
         kc.models.Denoiser(steps=2).denoise(image, views=1)
         return {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
 
@@ -163,12 +176,16 @@ def memory(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    tasks = {task.__name__: task for task in (quality, inpainting, example, speed, memory)}
+    tasks = {
+        task.__name__: task for task in (real, rivals, clean, quality, inpainting, speed, memory)
+    }
     parser = records.parser(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("tasks", nargs="+", choices=tasks)
-    parser.add_argument("--set", choices=["set12", "bsd68", "colour"], default="set12")
+    parser.add_argument("--set", choices=["set12", "bsd68", "cbsd68"], default="set12")
+    parser.add_argument("--sets", nargs="+", default=["cc15", "fmd", "sidd"], help="of real noise")
     parser.add_argument("--levels", type=int, nargs="+", default=[25], help="σ, of 255")
+    parser.add_argument("--factors", type=float, nargs="+", default=[], help="for `rivals`")
     parser.add_argument("--methods", nargs="+", choices=METHODS | INPAINTERS)
     parser.add_argument("--every", type=int, default=1, help="score only every nth image")
     args = parser.parse_args()

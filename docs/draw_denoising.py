@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import keras_contrast as kc
 
@@ -23,3 +24,8 @@ captions = {
 }
 kc.plots.image_rows(rows, captions=captions).savefig(FIGURES / "restored.png")
 kc.plots.filter_sheet(model.dictionary).savefig(FIGURES / "denoiser-dictionary.png")
+
+photograph = 255 * kc.data.sample_photographs(grey=False)[0]
+grain = ndimage.gaussian_filter(random.normal(size=photograph.shape), 0.6, axes=(0, 1))
+noisy = photograph + [0.9, 0.6, 1.2] * np.sqrt(photograph + 10) * grain / grain.std()
+kc.plots.noise_curves(kc.models.estimate_noise(noisy)).savefig(FIGURES / "noise-model.png")

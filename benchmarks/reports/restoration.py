@@ -15,20 +15,19 @@ def unrolled_depths() -> Rows:
 
 
 _METHODS = {
-    "ours": "`denoise`",
-    "ours_blind": "`denoise`, σ estimated",
-    "ours_one_view": "`denoise`, `views=1`",
-    "ours_eight_views": "`denoise`, `views=8`",
-    "ours_by_channel": "`denoise` on R, G and B apart",
+    "ours": "`denoise(image, sigma)`",
+    "ours_blind": "`denoise(image)`",
     "bm3d": "BM3D",
     "non_local_means": "Non-local means",
 }
-_TESTS = {
-    "set12-25": "Set12, σ = 25",
-    "bsd68-15": "BSD68, 15",
-    "bsd68-25": "BSD68, 25",
-    "bsd68-50": "BSD68, 50",
-    "colour-25": "Colour, 25",
+_DEVICES = {"cc15": "CC15, cameras", "fmd": "FMD, microscopes", "sidd": "SIDD, phones"}
+# Each test's title, and the step between the images that it scores.
+_WHITE = {
+    "set12-25": ("Set12, σ = 25", 1),
+    "bsd68-15": ("BSD68, 15", 4),
+    "bsd68-25": ("BSD68, 25", 4),
+    "bsd68-50": ("BSD68, 50", 4),
+    "cbsd68-25": ("CBSD68, 25", 4),
 }
 
 
@@ -41,22 +40,33 @@ def _decibels(name: str, every: int = 1) -> str:
     return ""
 
 
-def denoising() -> Rows:
-    yield ["Method", *_TESTS.values(), "Seconds, 512×512"]
-    seconds = {k: v for run in load("denoising/speed-ours") for k, v in run["scores"].items()}
+def denoising_real() -> Rows:
+    runs = [scores(f"denoising/{name}-ours") for name in _DEVICES]
+    yield ["", *_DEVICES.values()]
+    yield ["Pictures", *(len(run["psnr"]) for run in runs)]
+    for key, title in (("noisy", "Noisy"), ("psnr", _METHODS["ours_blind"])):
+        yield [title, *(f"{mean(run[key]):.2f}" for run in runs)]
+
+
+def denoising_rivals() -> Rows:
+    yield ["Method", *_DEVICES.values()]
+    for method in ("ours_blind", "bm3d", "non_local_means"):
+        cells = []
+        for name in _DEVICES:
+            runs = [run["scores"]["psnr"] for run in load(f"denoising/{name}-crops-{method}*")]
+            cells.append(f"{mean(map(max, zip(*runs, strict=True))):.2f}")
+        yield [_METHODS[method], *cells]
+
+
+def denoising_white() -> Rows:
+    yield ["Method", *(title for title, _ in _WHITE.values())]
     for method, title in _METHODS.items():
-        time = f"{median(seconds[method][1:]):.2f}" if method in seconds else ""
-        yield [title, *(_decibels(f"{test}-{method}") for test in _TESTS), time]
+        yield [title, *(_decibels(f"{test}-{method}", n) for test, (_, n) in _WHITE.items())]
 
 
-def denoising_sample() -> Rows:
-    yield ["Method", "σ = 15", "σ = 25", "σ = 50"]
-    for method in ("ours", "bm3d", "non_local_means"):
-        yield [_METHODS[method], *(_decibels(f"bsd68-{s}-{method}", 4) for s in (15, 25, 50))]
-
-
-def denoiser_training() -> Rows:
-    yield ["Trained on", "Set12, σ = 25", "Core-minutes"]
-    for name, title in (("clean", "Clean pictures"), ("noisy", "One noisy copy of each")):
-        minutes = scores(f"denoising/example-{name}")["training_cpu_seconds"] / 60
-        yield [title, _decibels(f"example-{name}"), f"{minutes:.1f}"]
+def denoising_speed() -> Rows:
+    seconds = scores("denoising/speed-ours")
+    yield ["Method", "256×256", "512×512"]
+    titles = _METHODS | {"ours_one_view": "`denoise(image, sigma, views=1)`"}
+    for method in ("ours_blind", "ours_one_view", "bm3d", "non_local_means"):
+        yield [titles[method], *(f"{median(seconds[f'{method}-{n}']):.2f}" for n in (256, 512))]
