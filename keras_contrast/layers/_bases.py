@@ -8,7 +8,7 @@ from keras import ops
 from keras_contrast import _checks
 from keras_contrast._ops.precision import widen
 from keras_contrast._types import Config, Shape, Tensor
-from keras_contrast.layers._pixels import PixelReader
+from keras_contrast.layers.pixels import PixelReader
 
 
 class ElementwiseLayer(keras.layers.Layer):

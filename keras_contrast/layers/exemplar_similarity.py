@@ -9,7 +9,7 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
-from keras_contrast.layers._adapting import AdaptingLayer
+from keras_contrast.layers.adapting import AdaptingLayer
 
 _TINY = 1e-12
 _NEAREST_SHARE, _SMALLEST_CAP = 0.8, 0.01

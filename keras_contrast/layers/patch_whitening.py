@@ -14,8 +14,8 @@ from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
-from keras_contrast.layers._adapting import AdaptingLayer
 from keras_contrast.layers._bases import ImageLayer, window_counts
+from keras_contrast.layers.adapting import AdaptingLayer
 
 _LARGEST_PATCH = 8192
 _MOST_PATCHES, _MOST_VALUES, _PATCHES_AT_ONCE = 50_000, 2**26, 4096

@@ -11,7 +11,7 @@ from keras_contrast._ops.precision import widen
 from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
-from keras_contrast.layers._adapting import AdaptingLayer
+from keras_contrast.layers.adapting import AdaptingLayer
 
 _LARGEST_DIMENSION = 8192
 # Variances below this share of the largest one are rounding errors of float32 data.

@@ -13,8 +13,8 @@ from keras_contrast._ops.products import project
 from keras_contrast._saving import serializable
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
-from keras_contrast.layers._adapting import AdaptingLayer
 from keras_contrast.layers._bases import ImageLayer
+from keras_contrast.layers.adapting import AdaptingLayer
 from keras_contrast.layers.local_contrast_norm import checked_floor
 
 # ITU-R BT.601: U and V are scaled differences of blue and red from the luminance.

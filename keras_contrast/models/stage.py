@@ -10,8 +10,8 @@ from keras_contrast._fusion.reuse import reusable
 from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Config, Shape, Tensor
 from keras_contrast.layers import AbsRectifier, LISTAEncoder, MaxPool, PyramidAvgPool, SparseState
-from keras_contrast.layers._pixels import PixelReader
 from keras_contrast.layers.encoder import Encoder
+from keras_contrast.layers.pixels import PixelReader
 
 # These draw no random numbers and keep no state, so they may run again in the backward pass.
 _REPEATABLE = (

@@ -10,7 +10,7 @@ from keras.layers import Layer
 
 from keras_contrast import _backend, _batches, _checks
 from keras_contrast._types import Array, Shape, Tensor
-from keras_contrast.layers._pixels import refuse_nan
+from keras_contrast.layers.pixels import refuse_nan
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.models.stage import build_in_turn
 

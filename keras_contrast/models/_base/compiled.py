@@ -9,7 +9,7 @@ from keras_contrast import _backend, _batches, _internals
 from keras_contrast._checks import named_arguments
 from keras_contrast._monitoring import FiniteLoss, with_directions
 from keras_contrast._types import Array, Config, Shape
-from keras_contrast.layers._pixels import refuse_nan
+from keras_contrast.layers.pixels import refuse_nan
 from keras_contrast.models._base import feeding
 from keras_contrast.models._base.saving import SavesWhole
 

@@ -7,7 +7,7 @@ import keras
 
 from keras_contrast import layers
 from keras_contrast._internals import parts
-from keras_contrast.layers._pixels import PixelReader
+from keras_contrast.layers.pixels import PixelReader
 from keras_contrast.models import Stage
 from keras_contrast.training._feeds import in_batches
 from keras_contrast.training._pretraining.pool import ImagePool

@@ -12,7 +12,7 @@ import numpy as np
 from keras_contrast import _checks, _internals
 from keras_contrast._types import Array
 from keras_contrast.layers import InvariantProjection
-from keras_contrast.layers._adapting import AdaptingLayer
+from keras_contrast.layers.adapting import AdaptingLayer
 from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
 from keras_contrast.training._ridge.copies import copy_groups
 from keras_contrast.training._ridge.regression import LARGEST_DOUBLE_SIDE

@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_contrast import _backend, _internals
 from keras_contrast._types import Tensor
-from keras_contrast.layers._pixels import PixelReader
+from keras_contrast.layers.pixels import PixelReader
 
 
 class AdaptingLayer(PixelReader):
