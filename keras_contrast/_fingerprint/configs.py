@@ -55,8 +55,6 @@ def without_names(config: Any, positions: Mapping[str, int], is_reference: bool 
     if kind and isinstance(inner := config.get("config"), dict):
         if kind.endswith("DTypePolicy"):
             return inner["name"]
-        # It trains as any functional model does, and stored checkpoints know it as one.
-        kind = "Functional" if kind == "FeatureNetwork" else kind
         config = {**inner, "class": kind, "inputs": config.get("inbound_nodes")}
         if kind == "RandomCrop":
             # Alone among Keras's layers, it reports the seed that it drew for itself.

@@ -42,8 +42,8 @@ _LARGE_COMPONENTS = {2: (64, 384), 3: (128, 768)}
 
 
 @serializable
-class FeatureNetwork(SavesWhole, keras.Model):
-    """A functional model, whose failed `save` leaves the earlier file whole."""
+class Functional(SavesWhole, keras.Model):
+    """Saves whole. Stored weights lie under the name of the class, so it must be Keras's own."""
 
 
 def feature_network(
@@ -93,7 +93,7 @@ def feature_network(
         similarities = layers.ExemplarSimilarity(_EXEMPLARS, name="exemplars")(features)
         weighted = keras.layers.Rescaling(_SIMILARITY_WEIGHT)(similarities)
         features = keras.layers.Concatenate()([features, weighted])
-    return FeatureNetwork(images, features, name=f"{size}_features")
+    return Functional(images, features, name=f"{size}_features")
 
 
 def _small(images: Tensor, mirror: bool | None, seed: int | None) -> list[Tensor]:

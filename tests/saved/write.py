@@ -13,7 +13,7 @@ import numpy as np
 from catalogue import IMAGES, LAYERS, SHAPE, make
 
 import keras_contrast as kc
-from keras_contrast.models.features import FeatureNetwork
+from keras_contrast.models.features import Functional
 
 FOLDER = Path(__file__).parent
 LABELS = np.arange(4) % 2
@@ -126,7 +126,7 @@ def scaled_features():
     """Its outputs are those of bytes, which it converts to the floats that it learned from."""
     inputs, pixels = keras.Input(SHAPE), (255 * np.abs(IMAGES).clip(0, 1)).astype("uint8")
     outputs = kc.layers.LinearEncoder(2, 1)(kc.layers.PatchWhitening(2)(inputs))
-    model = keras.Sequential([FeatureNetwork(inputs, outputs), keras.layers.Dense(1)])
+    model = keras.Sequential([Functional(inputs, outputs), keras.layers.Dense(1)])
     kc.training.pretrain(model, pixels / 255, method="kmeans", verbose=0)
     model.compile("adam", "mse")
     return model, pixels, np.zeros((4, *model.output_shape[1:]), "float32")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from catalogue import MODELS, PATCHES
 
+from keras_contrast import models
 from keras_contrast.models._base.saving import SavesWhole
 
 pytestmark = pytest.mark.on("torch")
@@ -65,3 +66,15 @@ def test_without_overwrite_the_user_decides(answer, tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda question: answer)
     built().save(path, overwrite=False)
     assert (path.read_bytes() == b"earlier") == (answer == "n")
+
+
+def test_weights_saved_from_a_stock_model_load_into_its_safe_twin(tmp_path):
+    def holder(kind):
+        inputs = keras.Input((2,))
+        return keras.Sequential([keras.Input((2,)), kind(inputs, keras.layers.Dense(2)(inputs))])
+
+    stock, ours = holder(keras.Model), holder(type(models.feature_network(channels=1)))
+    stock.save_weights(tmp_path / "model.weights.h5")
+    ours.load_weights(tmp_path / "model.weights.h5")
+    np.testing.assert_array_equal(ours.get_weights()[0], stock.get_weights()[0])
+    assert isinstance(ours.layers[0], SavesWhole)
