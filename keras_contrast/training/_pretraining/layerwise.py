@@ -80,7 +80,9 @@ class Pretrainer:
         learner = SparseLearner(
             encoder, settings, convolutional, self.checkpoints, self.seed, self.verbose
         )
-        from_atoms = method not in ("psd", "dpsd") or isinstance(encoder, layers.LinearEncoder)
+        # Atoms come from whitened patches, which convolutional codes do not have.
+        is_linear = isinstance(encoder, layers.LinearEncoder) and not convolutional
+        from_atoms = method not in ("psd", "dpsd") or is_linear
         if self.checkpoints.settle(f"{phase}_from_atoms", from_atoms):
             self._find_atoms(place, inputs, method, learner, rounds)
             return

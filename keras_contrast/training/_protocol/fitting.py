@@ -7,7 +7,6 @@ import keras
 from keras_contrast import _checks
 from keras_contrast._fingerprint import describe, steering
 from keras_contrast._types import Config
-from keras_contrast.layers import LinearEncoder
 from keras_contrast.layers.encoder import Encoder
 from keras_contrast.models import Recognizer, Stage
 from keras_contrast.training import _migration
@@ -38,11 +37,6 @@ def _check_stages(model: Recognizer, plans: list[StageProtocol]) -> None:
             raise ValueError(
                 "Pre-training needs a Stage with a convolutional LISTAEncoder, TanhEncoder or "
                 f"LinearEncoder, but stage {number} is {stage.name}."
-            )
-        if plan.convolutional and isinstance(encoder, LinearEncoder):
-            raise ValueError(
-                f"Stage {number} has a LinearEncoder, which learns from whitened patches. Leave "
-                "the `c` out of its protocol, or give it a LISTAEncoder or TanhEncoder."
             )
         if plan.pretrained and not encoder.trainable:
             raise ValueError(

@@ -115,10 +115,12 @@ def test_a_protocol_pretrains_as_pretrain_does(encoder, protocol, method, y):
     assert_allclose(kernels(second)[0], kernels(first)[0], atol=1e-6)
 
 
-def test_a_linear_encoder_has_no_convolutional_pretraining():
-    model = models.Recognizer([models.Stage(layers.LinearEncoder(4, 3), None)], 3)
-    with pytest.raises(ValueError, match="Leave the `c` out"):
-        fit_protocol(model, X, Y, "Uc")
+def test_a_linear_encoder_pretrains_convolutionally():
+    model = models.Recognizer([models.Stage(layers.LinearEncoder(4, 3), layers.AvgPool(7))], 3)
+    quick = Pretraining(patches=64, epochs=3, l1=0.5, max_iterations=3)
+    logs = fit_protocol(model, X, Y, "Uc", pretraining=quick, ridges=[1], verbose=0)
+    first, *_, last = logs["pretraining_1"]["loss"]
+    assert last < first
 
 
 def test_frozen_stages_are_computed_once(monkeypatch):
