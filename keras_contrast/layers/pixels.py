@@ -26,10 +26,11 @@ class PixelReader(keras.layers.Layer):
     Attributes:
         _peak: The largest magnitude that it learned from, or zero if it takes anything.
         _white: 1, 255 or 65,535, or zero if what it learned from was on none of those scales.
+        _binary: Whether it learned from zeros and ones, which integers may then hold too.
     """
 
-    _notes: tuple[str, ...] = ("_peak", "_white")
-    _peak = _white = 0.0
+    _notes: tuple[str, ...] = ("_peak", "_white", "_binary")
+    _peak = _white = _binary = 0.0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._peak:
@@ -44,19 +45,20 @@ class PixelReader(keras.layers.Layer):
         return bool(self._peak)
 
     def forget_scale(self) -> None:
-        self._peak = self._white = 0.0
+        self._peak = self._white = self._binary = 0.0
 
     def learning_scale(self, batches: Iterable[Array]) -> Iterator[Array]:
         """Pass on `batches`, and after the last remember their scale if they were images."""
         low = high = typed = 0.0
+        whole = True
         for x in batches:
             if x.ndim == 4 and x.size:
                 low, high = min(low, float(x.min())), max(high, float(x.max()))
                 typed = max(typed, _WHITES.get(x.dtype.name, 0))
+                whole = whole and np.array_equal(x, np.round(x))
             yield x
-        whites = (white for white in (1.0, *_WHITES.values()) if high <= (1 + _OVERSHOOT) * white)
-        self._peak = max(high, -low)
-        self._white = typed or next(whites, 0.0) * (-low < _OVERSHOOT * high)
+        self._peak, self._white = max(high, -low), typed or _white_of(low, high, whole)
+        self._binary = float(whole and self._white == 1)
 
     def on_learned_scale(self, inputs: Any) -> Tensor:
         """Integer pictures converted, and floats as they are unless they must be refused."""
@@ -65,7 +67,9 @@ class PixelReader(keras.layers.Layer):
         typed = _WHITES.get(keras.backend.standardize_dtype(getattr(inputs, "dtype", None)))
         x = widen(ops.convert_to_tensor(inputs))
         if self._white:
-            x = x / ((typed or self._white_by_values(ops.stop_gradient(x))) / self._white)
+            is_plain = typed and not self._binary
+            white = typed if is_plain else self._white_by_values(ops.stop_gradient(x))
+            x = x / (white / self._white)
         wrong = self._is_on_another_scale(ops.stop_gradient(x))
         return _backend.refused_if(wrong, x, self.scale_rule())
 
@@ -116,6 +120,15 @@ class PixelReader(keras.layers.Layer):
         super().load_own_variables(saved)
         for name, value in notes.items():
             setattr(self, name, value)
+
+
+def _white_of(low: float, high: float, whole: bool) -> float:
+    """The scale of pictures with these extremes, or zero. Whole numbers do not overshoot."""
+    reach = 1 if whole and not low else 1 + _OVERSHOOT
+    white = next((white for white in (1.0, *_WHITES.values()) if high <= reach * white), 0.0)
+    # Sparse pictures, once standardised, reach only a little below zero and a few units above.
+    is_standardised = low < 0 and 1 + _OVERSHOOT < high < white / _BRIGHTER
+    return 0.0 if is_standardised or -low >= _OVERSHOOT * high else white
 
 
 def _largest(x: Tensor) -> Tensor:

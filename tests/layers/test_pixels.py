@@ -62,6 +62,17 @@ def test_dark_pictures_are_no_other_scale():
 
 
 @on_torch
+def test_masks_and_counts_keep_their_values():
+    masks, counts = FLOATS.round(), np.round(300 * FLOATS)
+    layer = adapted(layers.YUVContrastNorm(), masks)
+    for same in (masks.astype("uint8"), 255 * masks.astype("uint8"), masks.astype(bool)):
+        assert_allclose(array(layer(same)), array(layer(masks)), atol=1e-5)
+    layer = adapted(layers.Whitening(3), counts)
+    brighter = np.concatenate([counts, 2 * counts])
+    assert_allclose(array(layer(brighter))[:6], array(layer(counts)), atol=1e-4)
+
+
+@on_torch
 def test_a_lone_picture_in_floats_is_refused_by_a_model_of_bytes():
     with pytest.raises(ValueError, match=SCALE):
         adapted(layers.PatchWhitening(2), BYTES)(FLOATS[:1])
@@ -69,8 +80,9 @@ def test_a_lone_picture_in_floats_is_refused_by_a_model_of_bytes():
 
 @on_torch
 def test_standardised_pictures_have_no_integers_but_vectors_take_anything():
-    with pytest.raises(ValueError, match=SCALE):
-        adapted(layers.PatchWhitening(2), normal(*BYTES.shape))(BYTES)
+    for x in (normal(*BYTES.shape), 3 * FLOATS**8 - 0.4):
+        with pytest.raises(ValueError, match=SCALE):
+            adapted(layers.PatchWhitening(2), x)(BYTES)
     layer = adapted(layers.Whitening(), np.float32([[0], [1]]))
     assert abs(array(layer(np.array([[200]])))) == pytest.approx(399)
 
