@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from support import BACKEND, array, normal
 
 from keras_contrast import layers, models
-from keras_contrast.training import fit_ridge_classifier, pretrain
+from keras_contrast.training import Pretraining, fit_protocol, fit_ridge_classifier, pretrain
 
 BYTES = np.random.default_rng(0).integers(0, 256, (6, 10, 10, 3), "uint8")
 FLOATS, WORDS, Y = BYTES / np.float32(255), BYTES * np.uint16(257), np.arange(6) % 2
@@ -26,7 +26,24 @@ def adapted(layer, x=FLOATS):
     return layer
 
 
+def by_protocol(x):
+    model = models.Recognizer([models.Stage(layers.TanhEncoder(2, 3), layers.AvgPool(4))], 2)
+    options = {"pretraining": Pretraining(patches=8, epochs=1, max_iterations=2), "verbose": 0}
+    # The second run must replace the scale of the first.
+    for images in (BYTES, x):
+        fit_protocol(model, images, Y, "U", ridges=[1], **options)
+    return model
+
+
+def sliding(x):
+    patches = x[:, :2, :2]
+    model = models.ContrastiveNoise(2, whitening=adapted(layers.Whitening(3), patches))
+    model.build(patches.shape)
+    return model.as_layer()
+
+
 READERS = {
+    "protocol": by_protocol,
     "whitening": lambda x: adapted(layers.Whitening(3), x),
     "patches": lambda x: adapted(layers.PatchWhitening(2), x),
     "yuv": lambda x: adapted(layers.YUVContrastNorm(), x),

@@ -39,7 +39,7 @@ def forget_scales(model: keras.Layer) -> None:
 
 def remember_scale(model: keras.Model, pool: ImagePool) -> None:
     for layer, below in _first_readers(model):
-        if layer.trainable or not layer.knows_scale:
+        if not layer.knows_scale:
             batches = (
                 x for x, _ in in_batches(pool.sample(_MEASURED_IMAGES).pairs, pool.batch_size)
             )

@@ -14,6 +14,7 @@ from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._feeds import ArrayFeed, LabelledData
 from keras_contrast.training._pretraining.layerwise import Pretrainer
 from keras_contrast.training._pretraining.pool import ImagePool, JoinedPool
+from keras_contrast.training._pretraining.scale import remember_scale
 from keras_contrast.training._pretraining.sparse import Pretraining
 from keras_contrast.training._protocol.notation import StageProtocol, parse_protocol
 from keras_contrast.training._protocol.supervised import Supervision, Supervisor
@@ -204,6 +205,9 @@ def fit_protocol(
         return _migration.of_protocol(record, current, settings, model, data, images)
 
     checkpoints, steps = Checkpoints(checkpoint_dir, description, migrate), model.steps()
+    for stage, plan in zip(model.stages, plans, strict=True):
+        if plan.pretrained:
+            stage.forget_scale()
     # Random filters that stay frozen must be the same ones after a restart.
     if not checkpoints.restore("start", whole := sequential(steps, data.shape)):
         checkpoints.save("start", whole, {})
@@ -220,6 +224,8 @@ def fit_protocol(
                 convolutional=plan.convolutional,
             )
             checkpoints.save(f"stage_{index + 1}", whole, {})
+    if pool:
+        remember_scale(model, pool)
     model.compile("adam")
     # Keras warns on loading a model that was saved before its optimiser was built.
     model.optimizer.build(model.trainable_variables)
