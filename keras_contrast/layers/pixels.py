@@ -47,6 +47,9 @@ class PixelReader(keras.layers.Layer):
     def forget_scale(self) -> None:
         self._peak = self._white = self._binary = 0.0
 
+    def copy_scale(self, other: "PixelReader") -> None:
+        self._peak, self._white, self._binary = other._peak, other._white, other._binary
+
     def learning_scale(self, batches: Iterable[Array]) -> Iterator[Array]:
         """Pass on `batches`, and after the last remember their scale if they were images."""
         low = high = typed = 0.0

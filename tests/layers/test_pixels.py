@@ -44,6 +44,7 @@ def sliding(x):
 
 READERS = {
     "protocol": by_protocol,
+    "sliding": sliding,
     "whitening": lambda x: adapted(layers.Whitening(3), x),
     "patches": lambda x: adapted(layers.PatchWhitening(2), x),
     "yuv": lambda x: adapted(layers.YUVContrastNorm(), x),
@@ -132,6 +133,13 @@ def test_a_saved_classifier_keeps_the_scale(tmp_path):
             model.predict(FLOATS / 255, verbose=0)
     with pytest.raises(Exception, match=SCALE):
         fit_ridge_classifier(model, FLOATS / 255, Y, verbose=0)
+
+
+@pytest.mark.on("tensorflow", "jax", "torch")
+def test_a_sliding_copy_keeps_the_scale_in_a_file(tmp_path):
+    (layer := sliding(FLOATS)).save(tmp_path / "layer.keras")
+    outputs = keras.saving.load_model(tmp_path / "layer.keras").predict(BYTES, verbose=0)
+    assert_allclose(outputs, array(layer(FLOATS)), atol=1e-4)
 
 
 @pytest.mark.compiled

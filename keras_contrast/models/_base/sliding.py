@@ -8,7 +8,15 @@ import keras
 import numpy as np
 
 from keras_contrast import _checks
+from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Shape
+from keras_contrast.layers.pixels import PixelReader
+from keras_contrast.models._base.saving import SavesWhole
+
+
+@serializable
+class Sequential(SavesWhole, PixelReader, keras.Sequential):
+    """Stored weights lie under the name of the class, so it must be Keras's own."""
 
 
 def built(layer: keras.layers.Layer, shape: Shape, weights: Sequence[Array]) -> Any:
@@ -45,7 +53,7 @@ def on_patches(
     padding: str = "valid",
     data_format: str | None = None,
     name: str | None = None,
-) -> keras.Sequential:
+) -> Sequential:
     """A model that gives `steps` a fixed projection of the flattened patch at each position.
 
     `projection` is a matrix, and perhaps an offset. Vectors have just one position.
@@ -68,4 +76,4 @@ def on_patches(
         shape = (taps.shape[2], None, None)
         to_last = keras.layers.Permute((2, 3, 1), dtype=dtype.variable_dtype)
         steps = [to_last, *steps, keras.layers.Permute((3, 1, 2), dtype=dtype)]
-    return keras.Sequential([keras.Input(shape, dtype=dtype.variable_dtype), *steps], name=name)
+    return Sequential([keras.Input(shape, dtype=dtype.variable_dtype), *steps], name=name)

@@ -318,9 +318,12 @@ class ContrastiveNoise(NoiseContrastModel):
             gains = np.full(width, (self._rank / width) ** 0.5)
             steps.insert(0, sliding.built(scale, (width,), [gains]))
         options: Config = {"strides": strides, "padding": padding, "data_format": data_format}
-        return sliding.on_patches(
+        layer = sliding.on_patches(
             self._sample_shape, (matrix, offset), steps, self.dtype_policy, name=name, **options
         )
+        if self.whitening is not None:
+            layer.copy_scale(self.whitening)
+        return layer
 
     @property
     def kernel(self) -> Array:

@@ -31,9 +31,9 @@ def _first_readers(model: keras.Model) -> Iterator[Place]:
 
 
 def forget_scales(model: keras.Layer) -> None:
-    """A frozen layer goes on converting its input to the scale that it knows."""
+    """A frozen layer, and a model from `as_layer`, go on converting to the scale they know."""
     for part in parts(model):
-        if isinstance(part, PixelReader) and part.trainable:
+        if isinstance(part, PixelReader) and part.trainable and not isinstance(part, keras.Model):
             part.forget_scale()
 
 

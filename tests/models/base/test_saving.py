@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from catalogue import MODELS, PATCHES
 
-from keras_contrast import models
 from keras_contrast.models._base.saving import SavesWhole
+from keras_contrast.models._base.sliding import Sequential
+from keras_contrast.models.features import Functional
 
 pytestmark = pytest.mark.on("torch")
 
@@ -68,12 +69,14 @@ def test_without_overwrite_the_user_decides(answer, tmp_path, monkeypatch):
     assert (path.read_bytes() == b"earlier") == (answer == "n")
 
 
-def test_weights_saved_from_a_stock_model_load_into_its_safe_twin(tmp_path):
+@pytest.mark.parametrize("twins", [(keras.Model, Functional), (keras.Sequential, Sequential)])
+def test_weights_saved_from_a_stock_model_load_into_its_safe_twin(twins, tmp_path):
     def holder(kind):
-        inputs = keras.Input((2,))
-        return keras.Sequential([keras.Input((2,)), kind(inputs, keras.layers.Dense(2)(inputs))])
+        inputs, dense = keras.Input((2,)), keras.layers.Dense(2)
+        arguments = [[dense]] if issubclass(kind, keras.Sequential) else [inputs, dense(inputs)]
+        return keras.Sequential([keras.Input((2,)), kind(*arguments)])
 
-    stock, ours = holder(keras.Model), holder(type(models.feature_network(channels=1)))
+    stock, ours = map(holder, twins)
     stock.save_weights(tmp_path / "model.weights.h5")
     ours.load_weights(tmp_path / "model.weights.h5")
     np.testing.assert_array_equal(ours.get_weights()[0], stock.get_weights()[0])
