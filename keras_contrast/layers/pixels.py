@@ -70,9 +70,8 @@ class PixelReader(keras.layers.Layer):
         typed = _WHITES.get(keras.backend.standardize_dtype(getattr(inputs, "dtype", None)))
         x = widen(ops.convert_to_tensor(inputs))
         if self._white:
-            is_plain = typed and not self._binary
-            white = typed if is_plain else self._white_by_values(ops.stop_gradient(x))
-            x = x / (white / self._white)
+            typed = None if self._binary else typed
+            x = x / ((typed or self._white_by_values(ops.stop_gradient(x))) / self._white)
         wrong = self._is_on_another_scale(ops.stop_gradient(x))
         return _backend.refused_if(wrong, x, self.scale_rule())
 
