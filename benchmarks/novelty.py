@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from parts import defects, records
+from parts import defects, records, scorers
 
 import keras_contrast as kc
 
@@ -74,6 +74,11 @@ def runs(data: Path, work: Path) -> dict[str, tuple[records.Record, Callable]]:
             {"network": "microsoft/resnet-50", "size": size, "kept": 0.01},
             functools.partial(patchcore, data / folder, tuple(np.broadcast_to(size, 2).tolist())),
         )
+    for name in ("default", *scorers.FRONTS):
+        run = functools.partial(
+            scorers.measure, name, data / "tiles", work / f"scorer-{name}.keras"
+        )
+        found[f"scorer-{name}"] = {"steps": scorers.STEPS}, run
     return found
 
 

@@ -3,7 +3,6 @@
 All the scorers end in the same three convolutions, and differ in what comes before them.
 """
 
-import functools
 from pathlib import Path
 
 import keras
@@ -52,13 +51,3 @@ def measure(name: str, tiles: Path, path: Path) -> records.Record:
     model = kc.models.NoveltyDetector(SIZE, scorer=own, memory=False, seed=0)
     log = defects.train(model, good, STEPS, RATE)
     return log | defects.scored(model, unseen, {"validation": splits["validation"]}, path)
-
-
-if __name__ == "__main__":
-    parser = records.parser(__doc__)
-    parser.add_argument("tiles", type=Path)
-    args = parser.parse_args()
-    for name in ("default", *FRONTS):
-        path = args.work / "novelty" / f"scorer-{name}.keras"
-        run = functools.partial(measure, name, args.tiles, path)
-        records.recorded(args.results / "novelty" / f"scorer-{name}", {"steps": STEPS}, run)
