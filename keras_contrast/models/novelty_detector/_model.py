@@ -1,7 +1,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -15,28 +15,14 @@ from keras_contrast._saving import deserialized, serializable, serialized
 from keras_contrast._types import Array, Config, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 from keras_contrast.models._base.noise_contrast import NoiseContrastModel
-from keras_contrast.models.novelty_detector import _calibration, _image_lists
-from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS, Draws
+from keras_contrast.models.novelty_detector import _calibration, _contrast, _image_lists
+from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS
 from keras_contrast.models.novelty_detector._map_scorer import MapScorer
 from keras_contrast.models.novelty_detector._memory import Memory
 
-# Of the soft maximum. At zero, a wide and faint defect would count no more than its worst cell.
-_TEMPERATURE = 0.7
-_TILE, _SHORTER_SIDE, _IMAGES_FOR_SIZE, _BATCHES_OF_AN_ITERATOR = 256, 512, 32, 32
+_SHORTER_SIDE, _IMAGES_FOR_SIZE, _BATCHES_OF_AN_ITERATOR = 512, 32, 32
 # Until `calibrate` measures them: the usual score and its deviation, of the memory and the scorer.
 _USUAL_STANDARDS = [[2.85, 0.2], [2.0, 1.5]]
-
-
-def _with_unit_mean(images: Tensor) -> Tensor:
-    images = images - ops.minimum(ops.min(images, (1, 2, 3), keepdims=True), 0.0)
-    return images / (ops.mean(images, (1, 2, 3), keepdims=True) + 1e-12)
-
-
-def _parsed(reference: Any) -> tuple[Any, ...]:
-    parts = tuple(reference) if isinstance(reference, list | tuple) else (reference,)
-    if not parts:
-        raise _checks.invalid("reference", reference, "one or more corruptions")
-    return tuple(p if callable(p) else _checks.choice("reference", p, CORRUPTIONS) for p in parts)
 
 
 @serializable
@@ -95,7 +81,7 @@ class NoveltyDetector(NoiseContrastModel):
         super().__init__(seed, **kwargs)
         if not isinstance(scorer, keras.layers.Layer | None):
             raise _checks.invalid("scorer", scorer, "a Keras layer or model")
-        self.size = _checks.pair("size", _TILE if size is None else size)
+        self.size = _checks.pair("size", _contrast.TILE if size is None else size)
         self.mirror, self.memory = bool(mirror), bool(memory)
         if value_range is not None and not (
             len(value_range) == 2 and value_range[0] < value_range[1]
@@ -105,7 +91,7 @@ class NoveltyDetector(NoiseContrastModel):
         # Set for as long as `adapt` may still choose the size.
         is_open = (size is None or _checks.is_integer(size)) and scorer is None
         self._shorter_side = (_SHORTER_SIDE if size is None else self.size[0]) if is_open else None
-        self.reference = _parsed(reference)
+        self.reference = _contrast.parsed(reference)
         if scorer is None:
             scorer = MapScorer(seed, dtype=self.dtype_policy, name="scorer")
         self.scorer = scorer
@@ -130,34 +116,16 @@ class NoveltyDetector(NoiseContrastModel):
         x = _image_lists.in_unit_range(ops.convert_to_tensor(x), self.value_range)
         return x if len(x.shape) == 4 else ops.expand_dims(x, 3)
 
-    def _logits(self, images: Tensor, training: bool | None) -> Tensor:
-        if training or not self.mirror:
-            return ops.cast(self.scorer(images, training=training), "float32")
-        for axis in (1, 2):
-            images = ops.concatenate([images, ops.flip(images, axis)], 0)
-        logits = ops.cast(self.scorer(images, training=training), "float32")
-        for axis in (2, 1):
-            plain, mirrored = ops.split(logits, 2, 0)
-            logits = (plain + ops.flip(mirrored, axis)) / 2
-        return logits
-
-    def _contrasted(self, images: Tensor, training: bool | None = None) -> tuple[Tensor, Tensor]:
-        """The soft maximum of the scorer's logits of a corruption, and those logits."""
-        novelty = -self._logits(_with_unit_mean(images), training)
-        peak = ops.max(novelty, (1, 2, 3), keepdims=True)
-        spread = ops.sum(ops.exp((novelty - peak) / _TEMPERATURE), (1, 2, 3))
-        return peak[:, 0, 0, 0] + _TEMPERATURE * ops.log(spread), novelty
-
     def _opinions(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The scores and the maps of the memory, of the scorer, or of both in that order."""
         opinions = [self._memory(images)] if self._is_adapted else []
         if self._is_trained or not opinions:
-            opinions.append(self._contrasted(images))
+            opinions.append(_contrast.scored(self.scorer, self.mirror, images))
         return opinions
 
     def call(self, inputs: Any, training: bool | None = None) -> dict[str, Tensor]:
         if isinstance(inputs, list | tuple):  # From `_prepare`, for the loss.
-            logits = self._contrasted(inputs[0], training)[1]
+            logits = _contrast.scored(self.scorer, self.mirror, inputs[0], training)[1]
             return {"map": resize(logits, inputs[0].shape[1:3])}
         x = self._as_images(inputs)
         opinions = [(s, resize(m, self.size)) for s, m in self._opinions(resize(x, self.size))]
@@ -219,46 +187,14 @@ class NoveltyDetector(NoiseContrastModel):
         self._is_adapted = True
         self.train_function = self.test_function = self.predict_function = None
 
-    def _tile(self, images: Tensor) -> Tensor:
-        """A random part of large images, so that a step costs the same at any size."""
-        if not isinstance(self.scorer, MapScorer) or math.prod(self.size) <= 1.25 * _TILE**2:
-            return images
-        shorter = min(*self.size, _TILE)
-        # Some tiles are pushed against the borders, which would otherwise seldom be seen.
-        places = ops.clip(keras.random.uniform((2,), -0.2, 1.2, "float32", self._noise_seeds), 0, 1)
-        for axis, side in enumerate(self.size):
-            length = min(side, _TILE**2 // shorter)
-            start = ops.cast(ops.round(places[axis] * (side - length)), "int32")
-            images = ops.take(images, start + ops.arange(length, dtype="int32"), axis + 1)
-        return images
-
-    def _varied(self, images: Tensor) -> Tensor:
-        """Equally good images: mirrored, and with another gamma."""
-        draw = Draws(images, self._noise_seeds, 3)
-        for axis in (1, 2) if self.mirror else ():
-            images = ops.where(draw.chance(0.5) > 0, ops.flip(images, axis), images)
-        return _with_unit_mean(ops.exp(ops.log(images + 1e-6) * draw.log_uniform(0.8, 1.25)))
-
-    def _corrupted(self, images: Tensor, seed: keras.random.SeedGenerator) -> tuple[Tensor, Tensor]:
-        """The images, and each pixel's importance as reference, which is zero where untouched."""
-        importance = ops.zeros_like(images[..., :1])
-        for part in self.reference:
-            result = (part if callable(part) else CORRUPTIONS[part])(images, seed)
-            shapes = [tuple(images.shape)[1:], (*images.shape[1:3], 1)]
-            if not isinstance(result, Sequence) or [tuple(r.shape)[1:] for r in result] != shapes:
-                raise _checks.invalid("reference", part, "a function that returns (images, mask)")
-            images, mask = (ops.cast(values, "float32") for values in result)
-            # Counting pixels alone, large shapes would drown small ones, and so would large kinds.
-            weights = mask * ops.rsqrt(ops.sum(mask, (1, 2, 3), keepdims=True) + 1)
-            importance = importance + weights / (ops.mean(weights) + 1e-9)
-        return images, importance
-
     def sample_reference(self, good: Any, seed: int | None = None) -> tuple[Array, Array]:
         """Corrupted copies of `good`, at `size` and with a mean near one, and their masks."""
         images = self._stacked(good)
         self._ensure_built(images)
-        images, importance = self._corrupted(
-            _with_unit_mean(self._as_images(images)), keras.random.SeedGenerator(seed)
+        images, importance = _contrast.corrupted(
+            _contrast.with_unit_mean(self._as_images(images)),
+            self.reference,
+            keras.random.SeedGenerator(seed),
         )
         return _batches.to_numpy(images), _batches.to_numpy(importance) > 0
 
@@ -293,13 +229,16 @@ class NoveltyDetector(NoiseContrastModel):
         return x, []
 
     def _prepare(self, x: Tensor, y: Tensor, sample_weight: Tensor, training: bool) -> Any:
-        images = _with_unit_mean(self._tile(resize(self._as_images(x), self.size)))
+        images = resize(self._as_images(x), self.size)
+        if isinstance(self.scorer, MapScorer):
+            images = _contrast.tile(images, self._noise_seeds)
+        images = _contrast.with_unit_mean(images)
         if training:
-            images = self._varied(images)
+            images = _contrast.varied(images, self.mirror, self._noise_seeds)
             # The threshold belongs to the weights that are about to change.
             self._calibrated.assign(0.0)
             self._is_trained, self.predict_function = True, None
-        images, importance = self._corrupted(images, self._noise_seeds)
+        images, importance = _contrast.corrupted(images, self.reference, self._noise_seeds)
         # A scorer with coarse cells cannot tell a thin defect from the pixels right beside it.
         clear = ops.cast(ops.equal(smooth(importance, 4), 0), "float32")
         weights = sum(0.5 * part / (ops.mean(part) + 1e-9) for part in (clear, importance))

@@ -133,7 +133,7 @@ def test_a_stream_that_repeats_itself_is_read_once():
 @pytest.mark.eager
 @pytest.mark.on("tensorflow")
 def test_fit_joins_both_parts_and_saves_them_with_a_threshold_that_was_set(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_contrast.models.novelty_detector._model._TILE", 24)
+    monkeypatch.setattr("keras_contrast.models.novelty_detector._contrast.TILE", 24)
     model, unseen = NoveltyDetector(reference="spots", mirror=False, seed=0), parts(9, 1)
     model.compile("adam")
     model.fit((x for x in np.split(parts(8, 0), 2)), steps_per_epoch=2, verbose=0)
