@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from unittest import mock
 
 import keras
 import numpy as np
@@ -19,6 +20,7 @@ from keras import ops
 from parts import records, stock_keras
 
 import keras_contrast as kc
+from keras_contrast._fusion import fusing
 
 BATCH = {"cifar10": 128, "caltech101": 16}
 SHAPE = {"cifar10": (32, 32, 3), "caltech101": (143, 143, 1)}
@@ -90,6 +92,32 @@ def compare(name: str, rounds: int) -> records.Record:
     }
 
 
+def kept_maps(name: str, rounds: int) -> records.Record:
+    """The median CPU seconds of a training step that keeps its costliest maps, or makes them again.
+
+    Keeping them exists only on TensorFlow with oneDNN.
+    """
+
+    def traced() -> keras.Model:
+        steps = getattr(kc.models, f"{name}_network")().steps()
+        model = compiled(keras.Sequential([keras.Input(SHAPE[name]), *steps]), "auto")
+        model.train_on_batch(*batch(name))
+        return model
+
+    if not fusing._keeps_maps((1, 1)):
+        raise SystemExit("Run this on TensorFlow with TF_ENABLE_ONEDNN_OPTS=1.")
+    models = {"kept": traced()}
+    with mock.patch.object(fusing, "_keeps_maps", return_value=False):
+        models["recomputed"] = traced()
+    data, seconds = batch(name), {way: [] for way in models}
+    for _ in range(rounds):
+        for way, model in models.items():
+            start = time.process_time()
+            model.train_on_batch(*data)
+            seconds[way].append(time.process_time() - start)
+    return {way: statistics.median(times) for way, times in seconds.items()}
+
+
 def workload(name: str, scale: int) -> Callable[[], object]:
     random = np.random.default_rng(0)
     if name == "caltech101":
@@ -118,12 +146,19 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--suffix", default="", help="of the records, for other environments")
     parser.add_argument("--footprint", nargs=2, help="measure one workload and print the result")
+    parser.add_argument("--kept-maps", action="store_true", help="measure only what those gain")
     args = parser.parse_args()
     if args.footprint:
         timing = take_turns({"": workload(args.footprint[0], int(args.footprint[1]))}, 3)[""]
         print(timing["seconds"], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
         return
     folder, backend = args.results / "speed", keras.backend.backend()
+    if args.kept_maps:
+        for name, size in BATCH.items():
+            settings = {"batch": size, "rounds": args.rounds}
+            run = functools.partial(kept_maps, name, args.rounds)
+            print(name, records.recorded(folder / f"{name}-kept-maps", settings, run))
+        return
     # A child's peak memory starts from its parent's, so these come while the parent is small.
     if backend == "tensorflow":
         sizes = [("caltech101", 1), ("patches", 1), ("patches", 10), ("pixels", 1), ("pixels", 10)]
