@@ -24,12 +24,14 @@ class Encoder(ImageLayer):
 
     def __init__(
         self,
-        units: int,
+        units: int | None = None,
         kernel_size: int | tuple[int, int] | None = None,
         *,
+        filters: int | None = None,
         connections: Any = None,
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
+        dilation_rate: int | tuple[int, int] = 1,
         implementation: str = "auto",
         seed: int | None = None,
         kernel_multiplier: float = 1.0,
@@ -39,10 +41,17 @@ class Encoder(ImageLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.units = _checks.integer("units", units)
+        if units is not None and filters is not None:
+            raise _checks.invalid("filters", filters, "None if `units` is given")
+        name, count = ("units", units) if filters is None else ("filters", filters)
+        self.units = self.filters = _checks.integer(name, count)
         self.kernel_size = None if kernel_size is None else _checks.pair("kernel_size", kernel_size)
         self.connections = _connections.parse(connections)
         self.strides = _checks.pair("strides", strides)
+        self.dilation_rate = _checks.pair("dilation_rate", dilation_rate)
+        if max(self.dilation_rate) > 1 and (max(self.strides) > 1 or kernel_size is None):
+            expectation = "1 with `strides` above 1, or without a `kernel_size`"
+            raise _checks.invalid("dilation_rate", dilation_rate, expectation)
         self.padding = _checks.choice("padding", padding, ("valid", "same"))
         self.implementation = _checks.choice("implementation", implementation, CONV_PATHS)
         self.seed = None if seed is None else _checks.integer("seed", seed, 0)
@@ -57,6 +66,12 @@ class Encoder(ImageLayer):
     @property
     def _channels_first(self) -> bool:
         return self.kernel_size is not None and super()._channels_first
+
+    @property
+    def _window(self) -> tuple[int, int]:
+        """The height and width of the input that one output depends on."""
+        (height, width), (down, across) = self.kernel_size or (1, 1), self.dilation_rate
+        return (height - 1) * down + 1, (width - 1) * across + 1
 
     def build(self, input_shape: Shape) -> None:
         self.compute_output_shape(input_shape)
@@ -102,6 +117,8 @@ class Encoder(ImageLayer):
         if self.kernel_size is None:
             return project(x, kernel)
         self.compute_output_shape(self._shape_from_last(tuple(x.shape)))
+        if max(self.dilation_rate) > 1:
+            return ops.conv(x, kernel, 1, self.padding, "channels_last", self.dilation_rate)
         return conv(x, kernel, strides=self.strides, padding=self.padding, path=self.implementation)
 
     def _drive(self, x: Tensor) -> Tensor:
@@ -126,7 +143,7 @@ class Encoder(ImageLayer):
         if self.kernel_size is None:
             return (*input_shape[:-1], self.units)
         shape = self._shape_to_last(input_shape)
-        window = self.kernel_size if self.padding == "valid" else (1, 1)
+        window = self._window if self.padding == "valid" else (1, 1)
         sides = window_counts("kernel_size", shape[1:3], window, self.strides)
         return self._shape_from_last((shape[0], *sides, self.units))
 
@@ -154,6 +171,7 @@ class Encoder(ImageLayer):
             "connections": table.astype(int).tolist() if isinstance(table, np.ndarray) else table,
             "strides": self.strides,
             "padding": self.padding,
+            "dilation_rate": self.dilation_rate if max(self.dilation_rate) > 1 else 1,
             "implementation": self.implementation,
             "seed": self.seed,
             "kernel_multiplier": self.kernel_multiplier,

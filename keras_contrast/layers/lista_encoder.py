@@ -28,6 +28,7 @@ class LISTAEncoder(Encoder):
     Args:
         units: The number of output channels.
         kernel_size: The window of the convolution, or `None` for the dense form.
+        filters: `Conv2D`'s name for `units`. Give one of the two.
         steps: Rounds of inhibition. With 0 the output is `sh(A)`.
         connections: A fan-in, which draws a table that uses the inputs about equally, or a
             boolean `(in_channels, units)` table. Readable as `connection_table` once built.
@@ -36,6 +37,7 @@ class LISTAEncoder(Encoder):
         beta: The initial sharpness of the shrinkage.
         strides: As in `Conv2D`.
         padding: `"valid"` or `"same"`.
+        dilation_rate: As in `Conv2D`, and only with `strides=1`.
         data_format: `"channels_last"` or `"channels_first"`.
         implementation: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
         seed: Seeds the default filters and the table.
@@ -56,9 +58,10 @@ class LISTAEncoder(Encoder):
 
     def __init__(
         self,
-        units: int,
+        units: int | None = None,
         kernel_size: int | tuple[int, int] | None = None,
         *,
+        filters: int | None = None,
         steps: int = 1,
         connections: Any = None,
         self_inhibition: bool = False,
@@ -66,6 +69,7 @@ class LISTAEncoder(Encoder):
         beta: float = 10.0,
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
+        dilation_rate: int | tuple[int, int] = 1,
         data_format: str | None = None,
         implementation: str = "auto",
         seed: int | None = None,
@@ -81,9 +85,11 @@ class LISTAEncoder(Encoder):
         super().__init__(
             units,
             kernel_size,
+            filters=filters,
             connections=connections,
             strides=strides,
             padding=padding,
+            dilation_rate=dilation_rate,
             data_format=data_format,
             implementation=implementation,
             seed=seed,

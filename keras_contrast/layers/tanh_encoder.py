@@ -19,9 +19,11 @@ class TanhEncoder(Encoder):
     Args:
         units: The number of output channels.
         kernel_size: The window of the convolution, or `None` for the dense form.
+        filters: `Conv2D`'s name for `units`. Give one of the two.
         connections: A fan-in or a boolean `(in_channels, units)` table.
         strides: As in `Conv2D`.
         padding: `"valid"` or `"same"`.
+        dilation_rate: As in `Conv2D`, and only with `strides=1`.
         data_format: `"channels_last"` or `"channels_first"`.
         implementation: `"auto"`, or `"direct"`, `"patches"` or `"fourier"` to force one.
         seed: Seeds the default filters and the table.
@@ -44,12 +46,14 @@ class TanhEncoder(Encoder):
 
     def __init__(
         self,
-        units: int,
+        units: int | None = None,
         kernel_size: int | tuple[int, int] | None = None,
         *,
+        filters: int | None = None,
         connections: Any = None,
         strides: int | tuple[int, int] = 1,
         padding: str = "valid",
+        dilation_rate: int | tuple[int, int] = 1,
         data_format: str | None = None,
         implementation: str = "auto",
         seed: int | None = None,
@@ -68,9 +72,11 @@ class TanhEncoder(Encoder):
         super().__init__(
             units,
             kernel_size,
+            filters=filters,
             connections=connections,
             strides=strides,
             padding=padding,
+            dilation_rate=dilation_rate,
             data_format=data_format,
             implementation=implementation,
             seed=seed,

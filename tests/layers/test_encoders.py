@@ -102,6 +102,26 @@ def test_tanh_on_every_path(path, shape, size, strides, padding):
     assert_matches(perturb(layer, shape, 0.05), normal(*shape), formula, XLA_MODES[-1])
 
 
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.on("tensorflow", "jax", "torch")
+def test_filters_and_dilation_rate_are_those_of_conv2d(padding):
+    layer = layers.TanhEncoder(filters=4, kernel_size=(3, 2), dilation_rate=(2, 3), padding=padding)
+    layer = layers.TanhEncoder.from_config(layer.get_config())
+
+    def formula(x, kernel, bias, gain):
+        spread = np.zeros((5, 4, 2, 4))
+        spread[::2, ::3] = kernel
+        return gain * np.tanh(reference.conv(x, spread, padding=padding) + bias)
+
+    x = normal(2, 9, 8, 2)
+    assert layer.compute_output_shape(x.shape) == (
+        2,
+        *{"valid": (5, 5), "same": (9, 8)}[padding],
+        4,
+    )
+    assert_matches(perturb(layer, x.shape, 0.05), x, formula, XLA_MODES[-1])
+
+
 @given(*[st.integers(1, 9)] * 2, *[st.integers(0, 30)] * 2)
 def test_fourier_tiles_join_up(height, width, down, across):
     x = normal(2, height + down, width + across, 2)

@@ -147,6 +147,8 @@ def test_samples_are_independent(name):
         (layers.YUVContrastNorm, {}, {"chroma_offset": float("nan")}),
         (layers.LISTAEncoder, {"units": 4}, {"connections": 4}),
         (layers.LISTAEncoder, {"units": 4}, {"steps": -1}),
+        (layers.LISTAEncoder, {"units": 4}, {"filters": 4}),
+        (layers.LISTAEncoder, {"units": 4, "kernel_size": 3, "strides": 2}, {"dilation_rate": 2}),
         (layers.LISTAEncoder, {"units": 4}, {"implementation": "fft"}),
         (layers.TanhEncoder, {"units": 4}, {"kernel_size": (12, 3)}),
         (layers.TanhEncoder, {}, {"units": 2.5}),

@@ -25,7 +25,7 @@ _PATCH_SPARSITY, _CONVOLUTIONAL_SPARSITY = 0.85, 0.9
 _LABEL_WEIGHT_PER_VALUE = 0.03
 # The label term's weight on each code, times the square of the classifier's multiplier.
 _LABEL_STIFFNESS = 0.1
-_PLAIN = {"padding": "valid", "strides": 1, "data_format": "channels_last"}
+_PLAIN = {"padding": "valid", "strides": 1, "dilation_rate": 1, "data_format": "channels_last"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -93,12 +93,15 @@ class SparseLearner:
     def draw(self, inputs: LayerInputs, labelled: bool) -> tuple[Array, Array]:
         """Patches or regions of the encoder's input, and their labels."""
         size, count = self.encoder.kernel_size or (1, 1), self.settings.patches
-        axis = _channel_axis(self.encoder)
+        axis, (down, across) = _channel_axis(self.encoder), self.encoder.dilation_rate
         if self.convolutional:
-            sides = [side for side in np.delete(inputs.shape, [0, axis]) if side]
+            extents = zip(np.delete(inputs.shape, [0, axis]), (down, across), strict=True)
+            sides = [math.ceil(side / step) for side, step in extents if side]
             side = min([max(size) + _CONVOLUTIONAL_POSITIONS - 1, *sides])
             size, count = (side, side), math.ceil(count / _PATCHES_PER_REGION)
-        return inputs.patches(size, count, axis, labelled)
+        window = (size[0] - 1) * down + 1, (size[1] - 1) * across + 1
+        patches, labels = inputs.patches(window, count, axis, labelled)
+        return patches[:, ::down, ::across], labels
 
     def _weights(self, x: Array) -> Config:
         """The arguments of `DPSD` that weigh its terms, for input of unit variance."""

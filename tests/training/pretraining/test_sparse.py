@@ -1,12 +1,13 @@
 """Sparse pre-training finds the penalty, the label weight and the origin of its input."""
 
+import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from support import array, normal
 
-from keras_contrast.layers import LISTAEncoder, TanhEncoder
-from keras_contrast.training import Pretraining
+from keras_contrast.layers import LinearEncoder, LISTAEncoder, TanhEncoder
+from keras_contrast.training import Pretraining, pretrain
 from keras_contrast.training._checkpoints import Checkpoints
 from keras_contrast.training._pretraining.sparse import SparseLearner
 
@@ -63,3 +64,13 @@ def test_the_label_term_leaves_the_codes_able_to_reconstruct():
         for labels in (None, y)
     )
     assert with_labels < 1.3 * without
+
+
+@pytest.mark.on("torch")
+def test_a_dilated_encoder_learns_from_the_pixels_that_it_will_see():
+    # Next to each other, pixels differ across alone. Two apart, they differ downwards alone.
+    x = normal(8, 6, 1, 1).repeat(2, 1) + np.tile([1.0, -1.0], 6)[:, None]
+    encoder = LinearEncoder(1, 2, dilation_rate=2)
+    pretrain(keras.Sequential([encoder]), x, method="kmeans", patches=200, verbose=0)
+    kernel = array(encoder.kernel)[..., 0, 0]
+    assert_allclose(kernel / kernel[0, 0], [[1, 1], [-1, -1]], atol=1e-3)
