@@ -177,7 +177,7 @@ def reuse(source: str, filters: str) -> records.Record:
     stage = kc.models.Stage(
         kc.training.transfer_filters(learner, keras.layers.Conv2D(64, 7, use_bias=False), length=1),
         kc.layers.AvgPool(8, 6),
-        normalization=kc.layers.LocalContrastNorm(),
+        normalization=kc.layers.LocalContrastNorm(floor="mean"),
     )
     model = kc.models.Recognizer([stage], 10, preprocessing=preprocessing, seed=0)
     kc.training.fit_protocol(model, *train[:2], "R", batch_size=250, learning_rate=0.01, verbose=0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -206,6 +207,21 @@ def refused_if(wrong: Tensor, x: Tensor, message: str) -> Tensor:
     if wrong:
         raise ValueError(message)
     return x
+
+
+def is_foreign_graph_tensor(x: Any) -> bool:
+    """Whether `tf.data` is tracing `x` while Keras runs on another backend."""
+    tensorflow = sys.modules.get("tensorflow")
+    return bool(NAME != "tensorflow" and tensorflow and tensorflow.is_symbolic_tensor(x))
+
+
+def in_foreign_graph(layer: keras.layers.Layer, x: Tensor, shape: Any) -> Tensor:
+    """`layer(x)`, which has `shape`, as a step of such a pipeline."""
+    tensorflow = sys.modules["tensorflow"]
+    y = tensorflow.numpy_function(
+        lambda x: ops.convert_to_numpy(layer(x.astype("float32"))).astype("float32"), [x], "float32"
+    )
+    return tensorflow.ensure_shape(y, shape)
 
 
 def without_autotuning(batches: keras.utils.PyDataset, size: int | None = None) -> Any:

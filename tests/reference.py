@@ -54,8 +54,9 @@ def contrast_norm(x, size=9, sigma=1.6, floor="mean", across=True):
 
     centred = x - blur(x)
     deviation = np.sqrt(blur(centred**2))
-    if floor == "mean":
-        floor = np.maximum(deviation.mean((1, 2), keepdims=True), 1e-4)
+    if floor in ("auto", "mean"):
+        gain = x.shape[3] ** 0.5 if floor == "auto" and across and x.shape[3] > 4 else 1
+        floor = gain * np.maximum(deviation.mean((1, 2), keepdims=True), 1e-4)
     return centred / np.maximum(deviation, floor)
 
 

@@ -39,7 +39,7 @@ def stage(units: int, pool: int, window: int, seed: int) -> models.Stage:
         layers.LISTAEncoder(units, 5, steps=0, seed=seed),
         layers.MaxPool(pool, 2),
         rectifier="relu",
-        normalization=layers.LocalContrastNorm(window),
+        normalization=layers.LocalContrastNorm(window, floor="mean"),
         pool_first=True,
     )
 

@@ -19,6 +19,9 @@ def upgraded(old: Any, new: Any) -> Any:
     if "hash" in new:
         return {"class": old.get("class"), "hash": UNKNOWN}
     result = {key: upgraded(part, new.get(key)) for key, part in old.items() if key != "reads"}
+    if (old.get("floor"), new.get("floor")) == ("mean", "auto"):
+        # That was the default, which the stored weights keep.
+        result["floor"] = "auto"
     if "reads" in old:
         # It left out what a function writes to, and had an entry for each "variable.attribute".
         result["reads"] = reads = dict(new.get("reads", {}))

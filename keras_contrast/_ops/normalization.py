@@ -9,6 +9,7 @@ from keras_contrast._ops.sums import channel_moments, standardize_pixels
 from keras_contrast._types import Array, Tensor
 
 _SMALLEST_FLOOR = 1e-4
+_MOST_COLOURS = 4
 
 
 def _band(side: int, taps: Array) -> Array:
@@ -72,6 +73,8 @@ def contrast_normalize(
         # The inner floor keeps the root's gradient finite on flat regions.
         deviation = ops.sqrt(ops.maximum(variance, 1e-20))
         typical = ops.maximum(ops.mean(deviation, (1, 2), keepdims=True), _SMALLEST_FLOOR)
+        if floor == "auto" and pooled and x.shape[3] > _MOST_COLOURS:
+            typical = typical * x.shape[3] ** 0.5
         factor = 1 / ops.maximum(deviation, typical)
     else:
         # LiteRT computes 1 / max(sqrt(v), 1) wrongly, so the floor goes under the root.

@@ -55,11 +55,12 @@ def _network(
             connections=plan.connections,
             seed=None if seed is None else 3 * seed + number,
         )
+        normalization = layers.LocalContrastNorm(plan.window, floor="mean") if normalize else None
         built.append(
             Stage(
                 filters,
                 pool,
-                normalization=layers.LocalContrastNorm(plan.window) if normalize else None,
+                normalization=normalization,
                 pool_first=pooling == "max",
                 lambda_l1=lambda_l1,
                 name=f"stage_{number}",

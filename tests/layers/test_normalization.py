@@ -20,6 +20,9 @@ every_path = pytest.mark.parametrize("path", ["direct", "banded"])
         pytest.param((2, 13, 10, 3), "mean", True, marks=pytest.mark.on("tensorflow")),
         ((2, 13, 10, 3), "mean", False),
         ((2, 3, 2, 2), 0.8, True),
+        ((2, 6, 5, 4), "auto", True),
+        ((2, 6, 5, 9), "auto", True),
+        ((2, 6, 5, 9), "auto", False),
         pytest.param((2, 37, 29, 35), "mean", True, marks=pytest.mark.on("tensorflow", "jax")),
         ((1, 530, 21, 1), 1.0, False),
     ],
@@ -50,6 +53,39 @@ def test_a_constant_image_gives_zero(path, level, xla):
 def test_brightness_and_contrast_do_not_matter(gain, offset):
     x, layer = normal(1, 9, 8, 2), layers.LocalContrastNorm(5)
     assert_allclose(array(layer(gain * (x + offset))), array(layer(x)), atol=1e-4)
+
+
+@pytest.mark.on("tensorflow", "jax", "torch")
+def test_single_images_of_any_size_in_a_data_set():
+    import tensorflow as tf
+
+    images = [np.uint8(30 * normal(side, 12, 3) + 128) for side in (10, 14)]
+    spec = tf.TensorSpec((None, None, 3), "uint8")
+    dataset = tf.data.Dataset.from_generator(lambda: images, output_signature=spec)
+    dataset = dataset.map(layers.LocalContrastNorm(padding="valid"))
+    assert dataset.element_spec.shape[-1] == 3
+    for x, y in zip(images, dataset.as_numpy_iterator(), strict=True):
+        assert_allclose(y, reference.contrast_norm(x[None] / 1.0)[0, 4:-4, 4:-4], atol=1e-4)
+
+
+def test_a_grey_batch_without_a_channel_axis_is_not_taken_for_one_image():
+    for x in (normal(4, 28, 28), keras.Input((12, 3))):
+        with pytest.raises(ValueError, match=r"ndim=4|4 axes"):
+            layers.LocalContrastNorm()(x)
+
+
+def test_weights_that_were_saved_with_the_mean_floor_keep_it(tmp_path):
+    x = normal(1, 6, 5, 9)
+    old, new = (
+        keras.Sequential([keras.Input(x.shape[1:]), layers.LocalContrastNorm(**options)])
+        for options in ({"floor": "mean"}, {})
+    )
+    new.save(tmp_path / "new.keras")
+    old.save_weights(tmp_path / "old.weights.h5")
+    new.load_weights(tmp_path / "old.weights.h5")
+    assert_allclose(array(new(x)), reference.contrast_norm(x), atol=1e-5)
+    loaded = keras.saving.load_model(tmp_path / "new.keras")
+    assert_allclose(array(loaded(x)), reference.contrast_norm(x, floor="auto"), atol=1e-5)
 
 
 def test_the_number_of_channels_must_be_known():
