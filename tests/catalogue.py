@@ -26,6 +26,7 @@ IMAGE_LAYERS = {
     "BoundedResizing": lambda **k: layers.BoundedResizing(10, 8, **k),
     "GaussianPool": lambda **k: layers.GaussianPool((3, 2), **k),
     "LinearEncoder": lambda **k: layers.LinearEncoder(2, 3, seed=1, **k),
+    "OrientedEncoder": lambda **k: layers.OrientedEncoder(2, 3, seed=1, **k),
     "PatchWhitening": lambda **k: layers.PatchWhitening((3, 2), **k),
     "PyramidMaxPool": lambda **k: layers.PyramidMaxPool((4, 3, 2), **k),
     "RandomShift": lambda **k: layers.RandomShift(1, seed=1, **k),
@@ -57,6 +58,8 @@ LAYERS = IMAGE_LAYERS | {
     ),
 }
 
+# It needs channels in eights, so the checks of `tests/models/test_texture.py` stand for these.
+TESTED_IN_NETWORKS = {"OrientationPool"}
 # Layers whose weights fix the size of their input.
 FIXED_SIZE = {"InvariantProjection", "Whitening"}
 
@@ -68,6 +71,19 @@ def make(name, images=IMAGES, **options):
     elif hasattr(layer, "adapt"):
         layer.adapt(images)
     return layer
+
+
+def texture_network(channels):
+    """With arbitrary weights in place of pre-training, which would compile a dozen times."""
+    network = models.feature_network("texture", channels=channels, resolution=32, seed=0)
+    random = np.random.RandomState(0)
+    for layer in network.layers:
+        if isinstance(layer, layers.PatchWhitening):
+            kernel, bias, *_ = layer.get_weights()
+            kernel = random.normal(size=kernel.shape) / kernel.shape[2] ** 0.5
+            layer.set_weights([kernel, bias, np.ones(()), np.ones(())])
+            layer._awaits_data = False
+    return network
 
 
 def side_by_side(branches):

@@ -38,6 +38,8 @@ def gaussian_pool(x: Tensor, cells: tuple[int, int], spread: float) -> Tensor:
 
 
 def bounded_side(side: Tensor, smallest: int, largest: int) -> Tensor:
+    if smallest == largest:
+        return largest
     if isinstance(side, int):
         return min(max(side, smallest), largest)
     return ops.minimum(ops.maximum(side, smallest), largest)

@@ -12,6 +12,8 @@ from keras_contrast.layers.learned_nonlinearity import LearnedNonlinearity
 from keras_contrast.layers.linear_encoder import LinearEncoder
 from keras_contrast.layers.lista_encoder import LISTAEncoder
 from keras_contrast.layers.local_contrast_norm import LocalContrastNorm
+from keras_contrast.layers.orientation_pool import OrientationPool
+from keras_contrast.layers.oriented_encoder import OrientedEncoder
 from keras_contrast.layers.patch_whitening import PatchWhitening
 from keras_contrast.layers.pooling import AvgPool, MaxPool
 from keras_contrast.layers.power_norm import PowerNorm
@@ -43,6 +45,8 @@ __all__ = [
     "LinearEncoder",
     "LocalContrastNorm",
     "MaxPool",
+    "OrientationPool",
+    "OrientedEncoder",
     "PatchWhitening",
     "PowerNorm",
     "PyramidAvgPool",

@@ -42,7 +42,8 @@ class BoundedResizing(ImageLayer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *sides, channels = self._shape_to_last(input_shape)
-        sides = [side and bounded_side(side, self.smallest, self.largest) for side in sides]
+        fixed = self.largest if self.smallest == self.largest else None
+        sides = [bounded_side(n, self.smallest, self.largest) if n else fixed for n in sides]
         return self._shape_from_last((batch, *sides, channels))
 
     def get_config(self) -> Config:

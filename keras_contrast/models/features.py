@@ -1,14 +1,17 @@
 """A network whose every weight can be learned without labels."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 from keras.layers import Layer
 
-from keras_contrast import _checks, layers
+from keras_contrast import _backend, _batches, _checks, layers
 from keras_contrast._saving import serializable
 from keras_contrast._types import Tensor
+from keras_contrast.layers.pixels import refuse_nan
+from keras_contrast.models._base import feeding
 from keras_contrast.models._base.saving import SavesWhole
+from keras_contrast.models._texture import texture_features
 
 # Fine-tuning at Adam's default rate then adjusts the learned filters instead of erasing them.
 _KERNEL_MULTIPLIER = 0.1
@@ -18,7 +21,7 @@ _NUISANCES, _EXEMPLARS = 1024, 2500
 _SIMILARITY_WEIGHT = 0.78
 # The features that tell an image from its mirror image. Being few, each is strongly damped.
 _MIRROR_DIFFERENCES = 64
-_RESOLUTIONS = {"small": 64, "large": 128}
+_RESOLUTIONS = {"small": 64, "large": 128, "texture": 64}
 
 
 class _Stage(NamedTuple):
@@ -43,7 +46,29 @@ _LARGE_COMPONENTS = {2: (64, 384), 3: (128, 768)}
 
 @serializable
 class Functional(SavesWhole, keras.Model):
-    """Saves whole. Stored weights lie under the name of the class, so it must be Keras's own."""
+    """Saves whole, and predicts under XLA until it is compiled.
+
+    Stored weights lie under the name of the class, so it must be Keras's own.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.jit_compile: bool = _backend.should_add_xla(self) or self.jit_compile
+
+    def _is_lone_image(self, x: Any) -> bool:
+        """Images of mixed sizes come one by one, and compiling for each would take seconds."""
+        return _backend.may_add_xla() and _batches.is_array(x) and len(x) == 1
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._is_lone_image(x):
+            return self.predict_on_batch(x)
+        arguments = _checks.named_arguments(super().predict, (x, *args), kwargs)
+        return refuse_nan(self, super().predict(**feeding.for_evaluation(arguments)))
+
+    def predict_on_batch(self, x: Any) -> Any:
+        if self._is_lone_image(x):
+            return _batches.to_numpy(self(x, training=False))
+        return refuse_nan(self, super().predict_on_batch(x))
 
 
 def feature_network(
@@ -56,21 +81,25 @@ def feature_network(
 ) -> keras.Model:
     """A built, untrained network from images of any size to one vector each.
 
-    Each stage whitens patches, filters them, keeps both signs, pools and takes a root. The vector
-    holds a whitened summary of every stage. Train the network with `training.pretrain`.
+    Each stage filters whitened patches, rectifies the responses and pools them. The vector holds a
+    whitened summary of every stage. Train the network with `training.pretrain`.
 
     Args:
         size: `"small"` has stages of 256 and 512 filters, and gives 8,704 features. `"large"` has
             three, of 256, 1,024 and 2,048, also compares each image with 2,500 unlabelled
-            ones, and gives 24,516.
+            ones, and gives 24,516. Both keep a grid of positions, which suits centred objects.
+            `"texture"` is for pictures with no up and no centre, such as cells, land and
+            surfaces: turning or flipping one changes none of its 1,600 to 2,100 features.
         channels: The images' channels.
         resolution: Longer sides are shrunk to this many pixels; at least 16, and by default 64
-            for `"small"` and 128 for `"large"`. The first filters are 6 or 4 pixels wide, and the
-            time grows with the area.
+            for `"small"` and 128 for `"large"`. `"texture"` stretches every image to a square of
+            this side; at least 32, and by default 64. The first filters are 4 to 6 pixels wide,
+            and the time grows with the area.
         mirror: Whether an image's mirror image has its class. By default the labels decide: the
             network damps what mirroring, cropping and slight changes of colour do, and
             `training.fit_ridge_classifier` undoes that if the classes differ in such a way.
             `False` damps nothing. With `True`, `"large"` keeps no trace of the mirroring.
+            `"texture"` never does, and refuses `False`.
         seed: Seeds the initial filters.
 
     Examples:
@@ -78,11 +107,19 @@ def feature_network(
         (None, 8704)
     """
     mirror = None if mirror is None else bool(mirror)
-    sizes = {"small": _small, "large": _large}
-    describe = sizes[_checks.choice("size", size, sizes)]
+    _checks.choice("size", size, _RESOLUTIONS)
     shape = (None, None, _checks.integer("channels", channels))
     images = keras.Input(shape[::-1] if _channels_first() else shape, name="images")
     resolution = _RESOLUTIONS[size] if resolution is None else resolution
+    if size == "texture":
+        side = _checks.integer("resolution", resolution, 2 * _SMALLEST_SIDE)
+        if mirror is False:
+            raise _checks.invalid("mirror", mirror, "None or True, as 'texture' ignores mirroring")
+        squares = layers.BoundedResizing(side, side)(images)
+        squares = keras.ops.moveaxis(squares, 1, 3) if _channels_first() else squares
+        features = texture_features(squares, _KERNEL_MULTIPLIER, seed)
+        return Functional(images, features, name="texture_features")
+    describe = _large if size == "large" else _small
     resizing = layers.BoundedResizing(
         _checks.integer("resolution", resolution, _SMALLEST_SIDE), _SMALLEST_SIDE
     )

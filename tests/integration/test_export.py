@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import pytest
-from catalogue import IMAGES, LAYERS, MODELS, PATCHES, make, side_by_side
+from catalogue import IMAGES, LAYERS, MODELS, PATCHES, make, side_by_side, texture_network
 from support import array, tensorflow_only
 
 from keras_contrast import layers
@@ -73,6 +73,12 @@ def test_every_layer_and_path(format, tmp_path):
     branches["fourier"] = forced("fourier", "banded", "slices")
     branches["patches"] = forced("patches", "direct", "direct")
     assert_exports(side_by_side(branches), format, tmp_path, IMAGES)
+
+
+@every_format
+def test_the_texture_network(format, tmp_path):
+    model = keras.Sequential([keras.Input(IMAGES.shape[1:]), texture_network(3)])
+    assert_exports(model, format, tmp_path, IMAGES)
 
 
 @pytest.fixture(scope="module", params=MODELS)

@@ -3,7 +3,16 @@
 import keras
 import numpy as np
 import pytest
-from catalogue import FIXED_SIZE, IMAGE_LAYERS, IMAGES, LAYERS, SHAPE, make, side_by_side
+from catalogue import (
+    FIXED_SIZE,
+    IMAGE_LAYERS,
+    IMAGES,
+    LAYERS,
+    SHAPE,
+    TESTED_IN_NETWORKS,
+    make,
+    side_by_side,
+)
 from numpy.testing import assert_allclose
 from support import BACKEND, XLA_MODES, array, call, gradients, normal
 
@@ -13,7 +22,7 @@ every_layer = pytest.mark.parametrize("name", LAYERS)
 
 
 def test_the_catalogue_is_complete():
-    assert set(layers.__all__) <= set(LAYERS)
+    assert set(layers.__all__) <= {*LAYERS, *TESTED_IN_NETWORKS}
 
 
 class Wrapper(keras.Model):

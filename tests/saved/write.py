@@ -132,6 +132,14 @@ def scaled_features():
     return model, pixels, np.zeros((4, *model.output_shape[1:]), "float32")
 
 
+def oriented():
+    steps = [make("OrientedEncoder"), kc.layers.TwoSidedRectifier(), kc.layers.OrientationPool()]
+    steps.append(kc.layers.LocalContrastNorm(3))
+    model = keras.Sequential([keras.Input(SHAPE), *steps])
+    model.compile("adam", "mse")
+    return model, IMAGES, np.zeros((4, *model.output_shape[1:]), "float32")
+
+
 def classifier_head():
     model = keras.Sequential([keras.Input((3,)), make("ClassifierHead")])
     model.compile("adam", "sparse_categorical_crossentropy")
@@ -148,6 +156,7 @@ MODELS = {
     "feature_layers": feature_layers,
     "exemplars": exemplars,
     "scaled_features": scaled_features,
+    "oriented": oriented,
     "classifier_head": classifier_head,
     "layers": layers,
     "contrastive": lambda: contrastive(

@@ -258,7 +258,7 @@ def pretrain(
     x: Any,
     y: Any = None,
     *,
-    method: str = "psd",
+    method: str | None = None,
     patches: int | None = None,
     epochs: int = 2,
     sparsity: float | None = None,
@@ -285,7 +285,8 @@ def pretrain(
         y: Class numbers for `"dpsd"`, with −1 for an unlabelled image. A data set holds its own.
         method: `"psd"` learns sparse codes, and `"dpsd"` then adds the label term.
             `"contrastive"` tells patches from noise, and `"kmeans"` clusters them. `"random"`
-            learns no filters but adapts all else, as a control.
+            learns no filters but adapts all else, as a control. The default is `"psd"`, or
+            `"kmeans"` if all encoders are oriented, whose few filters it learns as well and sooner.
         patches: How many patches each encoder learns from; by default 40 for each unit, and at
             least 40,000.
         epochs: Passes over them. `"contrastive"` and `"kmeans"` make four quick ones for each.
@@ -307,7 +308,8 @@ def pretrain(
         >>> round(float(model.predict_on_batch(x).std()), 1)
         1.0
     """
-    _checks.choice("method", method, _METHODS)
+    is_free = method is None and l1 is None and sparsity is None
+    method = _checks.choice("method", "psd" if method is None else method, _METHODS)
     options = {"patches": patches, "epochs": epochs, "sparsity": sparsity, "l1": l1}
     given: Config = {name: value for name, value in options.items() if value is not None}
     Pretraining(**given)
@@ -323,6 +325,9 @@ def pretrain(
         raise _checks.invalid("method", method, "'dpsd' to use the labels in `y`")
     graph = opened(model, pool.shape)
     learners, whole = _learners(graph), sequential([model], pool.shape)
+    encoder_types = {type(place.layer) for place in learners if isinstance(place.layer, Encoder)}
+    if is_free and encoder_types == {layers.OrientedEncoder}:
+        method = "kmeans"
     if is_files(x):
         _refuse_rescaling(graph)
 
