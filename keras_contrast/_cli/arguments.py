@@ -99,7 +99,7 @@ def parser() -> argparse.ArgumentParser:
         "--unlabelled", type=_folder, metavar="DIR", help="more pictures to learn features from"
     )
     classifier.add_argument(
-        "--size", type=side, metavar="N", help="the side to work at (default: theirs, up to 64)"
+        "--size", type=side, metavar="N", help="the side to work at (default: theirs, up to 128)"
     )
 
     detector = command("fit-detector", "learn to find defects from good pictures alone")

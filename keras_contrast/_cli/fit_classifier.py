@@ -9,8 +9,37 @@ import numpy as np
 import keras_contrast as kc
 from keras_contrast._cli import model_files, reading
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
+from keras_contrast._types import Array
 
-_SIDES = 16, 64
+_SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE = 16, 64, 128
+_MEASURED = 256
+
+
+def _resolutions(side: int, is_given: bool) -> dict[str, int]:
+    """Textures lie in the fine detail, and the small network's time grows steeply with it."""
+    return {
+        "texture": max(side, _USUAL_SIDE),
+        "small": side if is_given else min(side, _USUAL_SIDE),
+    }
+
+
+def _chosen_features(
+    images: Array, labels: Array, sides: dict[str, int], seed: int
+) -> kc.training.FeatureChoice:
+    networks = {}
+    for name, side in sides.items():
+        print(f'Learning "{name}" features')
+        networks[name] = kc.models.feature_network(
+            name, channels=images.shape[3], resolution=side, seed=seed
+        )
+        with checking_input():
+            kc.training.pretrain(networks[name], images, seed=seed)
+    choice = kc.training.choose_features(networks, images[: len(labels)], labels)
+    for names, accuracy in choice.accuracies.items():
+        if not np.isnan(accuracy):
+            print(f"Cross-validated, {' + '.join(names)}: {accuracy:.1%}")
+    print(f"Chosen features: {' + '.join(choice.names)}")
+    return choice
 
 
 def run(args: argparse.Namespace, skipped: Skipped) -> None:
@@ -23,7 +52,7 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
     if args.unlabelled:
         sources.append(listed(args.unlabelled, "all", labelled=False))
     *sides, channels = reading.typical_shape(sources[0]).tolist()
-    side = args.size or int(np.clip(max(sides), *_SIDES))
+    side = args.size or int(np.clip(max(sides), _SMALLEST_SIDE, _LARGEST_SIDE))
     names = sources[0].class_names
     images, labels = reading.stored(sources, (side, side, channels), args.model.parent, skipped)
     counts = np.bincount(labels, minlength=len(names))
@@ -34,13 +63,14 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
         )
 
     keras.utils.set_random_seed(args.seed)
-    features = kc.models.feature_network(channels=images.shape[3], resolution=side, seed=args.seed)
-    shape = (None, None, images.shape[3])
-    model = keras.Sequential([keras.Input(shape), kc.layers.BoundedResizing(side, side), features])
-    with checking_input():
-        kc.training.pretrain(model, images, seed=args.seed)
-    model.add(kc.layers.ClassifierHead(names))
-    accuracy = max(kc.training.fit_ridge_classifier(model, images[: len(labels)], labels).values())
+    choice = _chosen_features(images, labels, _resolutions(side, bool(args.size)), args.seed)
+    shape, head = (None, None, images.shape[3]), kc.layers.ClassifierHead(names)
+    resizing = kc.layers.BoundedResizing(side, side)
+    # After resizing, whole numbers could no longer be told from floats on a wrong scale.
+    list(resizing.learning_scale([images[:: max(1, len(images) // _MEASURED)]]))
+    model = keras.Sequential([keras.Input(shape), resizing, choice.network, head])
+    accuracies = kc.training.fit_ridge_classifier(model, images[: len(labels)], labels)
+    accuracy = max(accuracies.values()) - choice.optimism
     if args.value_range:
         black, white = args.value_range
         scaling = keras.layers.Rescaling(1 / (white - black), -black / (white - black))

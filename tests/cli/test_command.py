@@ -120,7 +120,9 @@ def test_a_classifier_goes_from_raw_pixels_to_named_classes(option, capsys, monk
         write(f"{folder}/{CLASSES[i % 3]}/{i}.png", random.normal(0.5 + stripes / 4, 0.05))
     Path("in/007/bad.png").touch()
     assert command(f"fit-classifier in --model m/a.keras --unlabelled new --size 16 {option}") == 3
-    assert "Expected accuracy" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Chosen features: " in printed
+    assert "Expected accuracy" in printed
     assert command("predict new --model m/a.keras --output out") == 0
 
     rows, model = results(), keras.saving.load_model("m/a.keras")

@@ -22,6 +22,7 @@ from keras_contrast.training._structure import Place, inference, opened, places
 # With many images, the solve holds a square matrix with a side of the features' number.
 _MOST_FEATURES = 25_000
 _IMAGES_FOR_A_CHOICE = 1000
+RIDGES = (0.03, 0.1, 0.3, 1.0)
 
 
 def checked_ridges(
@@ -38,7 +39,7 @@ def checked_ridges(
     return [_checks.positive("ridges", ridge) for ridge in ridges]
 
 
-def _balanced_sample(labels: Array, weights: Array, size: int) -> Array:
+def balanced_sample(labels: Array, weights: Array, size: int) -> Array:
     """The rows of positive weight; if they exceed `size`, as many of each class."""
     if len(rows := np.flatnonzero(weights)) <= size:
         return rows
@@ -55,16 +56,20 @@ def _labels_and_weights(stored: LabelledData) -> tuple[Array, Array]:
     return labels, weights
 
 
-def _clearly_helps(
-    change: Callable[[Array], Array], stored: LabelledData, ridges: list[float]
+def clearly_helps(
+    change: Callable[[Array], Array],
+    features: Array,
+    labels: Array,
+    weights: Array,
+    classes: int,
+    ridges: Sequence[float],
 ) -> bool:
     """Whether changed features predict the labels better, by two standard errors."""
-    labels, weights = _labels_and_weights(stored)
-    rows = _balanced_sample(labels, weights, _IMAGES_FOR_A_CHOICE)
-    features, labels, weights = stored.feed.x[rows], labels[rows], weights[rows]
+    rows = balanced_sample(labels, weights, _IMAGES_FOR_A_CHOICE)
+    features, labels, weights = features[rows], labels[rows], weights[rows]
     groups = copy_groups(features, labels, np.arange(len(rows)), weights > 0)
     before, after = (
-        Trial(x, labels, weights, stored.num_classes, ridges, groups).errors()
+        Trial(x, labels, weights, classes, ridges, groups).errors()
         for x in (features, change(features))
     )
     gains = before - after
@@ -86,19 +91,19 @@ def solve_classifier(
         shape = (len(stored), *stored.shape)
         raise _checks.invalid("the classifier's input shape", shape, "(images, features)")
     restore = None if projection is None else projection.restore
-    if restore and _clearly_helps(restore, stored, ridges):
+    labels, weights = _labels_and_weights(stored)
+    if restore and clearly_helps(restore, stored.feed.x, labels, weights, data.num_classes, ridges):
         # Each call reads the projection's whole basis.
         stored.feed.batch_size = _IMAGES_FOR_A_CHOICE
         stored = stored.cached(restore, scratch / "restored", 0)
     else:
         restore = None
-    labels, weights = _labels_and_weights(stored)
-    sample = _balanced_sample(labels, weights, LARGEST_DOUBLE_SIDE)
+    sample = balanced_sample(labels, weights, LARGEST_DOUBLE_SIDE)
     groups = copy_groups(stored.feed.x, labels, sample, weights > 0)
     trial = Trial(stored.feed.x, labels, weights, data.num_classes, ridges, groups)
     fits = dict(zip(ridges, trial.fits(), strict=True))
     ridge = max(ridges, key=lambda ridge: fits[ridge].accuracy)
-    kernel, bias, _ = fits[ridge]
+    kernel, bias, *_ = fits[ridge]
     # Restoring is a symmetric linear map, so the kernel can take it over.
     solved = [scale * (restore(kernel.T).T if restore else kernel), scale * bias]
     place.layer.set_weights(
@@ -136,7 +141,7 @@ def fit_ridge_classifier(
     x: Any,
     y: Any = None,
     *,
-    ridges: Sequence[float] = (0.03, 0.1, 0.3, 1.0),
+    ridges: Sequence[float] = RIDGES,
     projection: InvariantProjection | None = None,
     batch_size: int = 32,
     verbose: int = 1,

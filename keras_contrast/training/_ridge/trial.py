@@ -1,5 +1,6 @@
 """Judging and calibrating a regression on labels by the images that it leaves out."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,13 @@ _SHARPNESSES = np.geomspace(0.25, 8, 16)
 
 
 class Fit(NamedTuple):
+    """`hits` and `losses` say how each scored image fared."""
+
     kernel: Array
     bias: Array
     accuracy: float
+    hits: Array
+    losses: Array
 
 
 def _cross_entropy(logits: Array, labels: Array) -> Array:
@@ -30,6 +35,7 @@ class Trial:
     Attributes:
         labels, targets: Those of the scored images.
         alone: Which of them leave no image of their class behind.
+        judged: What each counts for in an accuracy.
     """
 
     def __init__(
@@ -38,7 +44,7 @@ class Trial:
         labels: Array,
         weights: Array,
         classes: int,
-        ridges: list[float],
+        ridges: Sequence[float],
         groups: list[Array],
     ) -> None:
         regression = Regression(features, np.eye(classes)[labels], weights)
@@ -48,6 +54,7 @@ class Trial:
         )
         self.labels, self.targets = labels[scored], regression.targets[scored]
         self._shares = weights[scored] / np.bincount(self.labels, weights[scored])[self.labels]
+        self.judged = self._shares * (~self.alone | self.alone.all())
         shares = weights / weights.sum()
         # Leaving images out makes their class rarer, which no new image would find. On average
         # over random labels, their scores fall by this much.
@@ -76,11 +83,10 @@ class Trial:
         centre = np.average(scores, 0, self._shares)
         spread = np.sqrt(np.average(np.square(scores - centre), 0, self._shares)).clip(1e-6)
         logits, bias = (scores - centre) / spread, -centre - self._mean @ solution.kernel
-        judged = self._shares * (~self.alone | self.alone.all())
-        losses = [judged @ _cross_entropy(t * logits, self.labels) for t in _SHARPNESSES]
-        scale = _SHARPNESSES[np.argmin(losses)] / spread
-        accuracy = float(np.average(logits.argmax(1) == self.labels, weights=judged))
-        return Fit(scale * solution.kernel, scale * bias, accuracy)
+        losses = np.array([_cross_entropy(t * logits, self.labels) for t in _SHARPNESSES])
+        best, hits = np.argmin(losses @ self.judged), logits.argmax(1) == self.labels
+        scale, accuracy = _SHARPNESSES[best] / spread, float(np.average(hits, weights=self.judged))
+        return Fit(scale * solution.kernel, scale * bias, accuracy, hits, losses[best])
 
     def fits(self) -> list[Fit]:
         return list(map(self._calibrated, self._solutions))

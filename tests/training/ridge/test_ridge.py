@@ -199,7 +199,7 @@ def test_a_large_problem_is_scored_on_a_sample_that_holds_its_rare_class(monkeyp
     fit_ridge_classifier(whole, x, y, ridges=[0.3], verbose=0)
     for module in (_ridge, _regression):
         monkeypatch.setattr(module, "LARGEST_DOUBLE_SIDE", 30)
-    assert np.bincount(y[_ridge._balanced_sample(y, np.ones(len(y)), 30)]).tolist() == [10, 10, 4]
+    assert np.bincount(y[_ridge.balanced_sample(y, np.ones(len(y)), 30)]).tolist() == [10, 10, 4]
     assert fit_ridge_classifier(sampled, x, y, ridges=[0.3], verbose=0) == {0.3: pytest.approx(1)}
     # Every image still shapes the kernel; only each class's scale comes from the sample.
     kernels = [model.get_weights()[0] for model in (whole, sampled)]
