@@ -1,15 +1,18 @@
 """Accuracy from few labels: `python benchmarks/few_labels.py cifar10 DATA small-psd cnn ...`.
 
-A contestant is `SIZE-METHOD` for `feature_network` and `pretrain`, or `hog`, `pixels` or `cnn`;
-`speed` only times. All get the same random draws of the labels. Each leaves a record, and is
-skipped if it has one. `--validation` scores held-out images instead of the test set, and leaves
-no record.
+A contestant is `SIZE-METHOD` for `feature_network` and `pretrain`, or `hog`, `pixels`, `colour`,
+`dinov2` or `cnn`. `A+B` joins two of them, `A+exemplars` adds an `ExemplarSimilarity`, and `A_or_B`
+chooses as the command does; `speed-SIZE` only times. All get the same random draws
+of the labels. Each leaves a record, and is skipped if it has one. `--validation` scores held-out
+images instead of the test set, and leaves no record.
 """
 
 import argparse
 import functools
+import re
 import resource
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +20,16 @@ from typing import NamedTuple
 import keras
 import numpy as np
 from network_speed import take_turns
-from parts import records
-from skimage.feature import hog
+from parts import records, texture_sets
+from parts.rivals import cnn_predictions, fixed_features
 
 import keras_contrast as kc
+from keras_contrast.training._ridge import choice
 
 LABELS = {"cifar10": (10, 50, 100, 400), "caltech101": (5, 15, 30), "tiles": (10,)}
+LABELS |= dict.fromkeys(("land", "cells", "surfaces", "objects"), (1, 5, 10, 30))
 SIDE, LARGE_SIDE, CHUNK, BATCH = 64, 128, 1024, 16
+EXEMPLAR_WEIGHT = 0.5
 
 
 class Task(NamedTuple):
@@ -49,9 +55,10 @@ class Task(NamedTuple):
 class OnDisk:
     """The rows of a .npy file. A mapping that lasts for one access keeps the memory small."""
 
-    def __init__(self, path: Path, shape: tuple[int, int]) -> None:
+    def __init__(self, path: Path, shape: tuple[int, int] | None = None) -> None:
         self.path = path
-        np.lib.format.open_memmap(path, "w+", "float32", shape)
+        if shape:
+            np.lib.format.open_memmap(path, "w+", "float32", shape)
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return np.array(np.load(self.path, "r")[rows])
@@ -103,103 +110,118 @@ def tiles(source: Path, validation: bool, side: int) -> Task:
     return Task(x, y, pool, None if validation else test)
 
 
+def land(source: Path, validation: bool, _: int) -> Task:
+    return Task(*texture_sets.land(source, validation))
+
+
+def cells(source: Path, *_: object) -> Task:
+    return Task(*texture_sets.cells(source))
+
+
+def surfaces(source: Path, *_: object) -> Task:
+    return Task(*texture_sets.surfaces(source))
+
+
+def objects(source: Path, *_: object) -> Task:
+    """As few of CIFAR-10's training images as `land` has."""
+    x, y, _ = kc.data.load_labelled(source, limit=3000)
+    return Task(x, y, *np.split(np.random.default_rng(0).permutation(len(y)), [1000]))
+
+
 def unlabelled(task: Task) -> np.ndarray:
     return task.x if task.scored is None else np.delete(task.x, task.scored, 0)
 
 
-def learned_features(
-    name: str, task: Task, rows: np.ndarray, record: dict, work: Path
-) -> tuple[OnDisk, keras.Layer]:
-    """The features of some rows, and the layer whose damping the classifier may undo."""
+def learned_features(name: str, task: Task, rows: np.ndarray, record: dict, work: Path) -> OnDisk:
     size, method = name.split("-")
     network = kc.models.feature_network(size, channels=task.x.shape[3], seed=0)
     x, start = unlabelled(task), time.process_time()
     record["logs"] = kc.training.pretrain(network, x, method=method, verbose=2)
     record["pretraining_cpu_seconds"] = round(time.process_time() - start)
-    work.mkdir(parents=True, exist_ok=True)
     network.save(work / f"{name}.keras")
-    network.compile(jit_compile=True)
-    features = OnDisk(work / f"{name}.npy", (len(rows), network.output_shape[1]))
+    features = OnDisk(work / f"{name}.draft.npy", (len(rows), network.output_shape[1]))
     start = time.process_time()
     for first in range(0, len(rows), CHUNK):
         part = slice(first, first + CHUNK)
         batches = np.split(task.x[rows[part]], range(BATCH, len(rows[part]), BATCH))
         features[part] = np.concatenate([network.predict_on_batch(x) for x in batches])
     record["images_per_cpu_second"] = round(len(rows) / (time.process_time() - start))
-    return features, network.get_layer("invariance")
+    return features
 
 
-def fixed_features(name: str, x: np.ndarray) -> np.ndarray:
-    if name == "hog":
-        cell = x.shape[1] // 8
-        x = np.array([hog(i, 9, (cell, cell), (3, 3), channel_axis=2) for i in x], "float32")
-    return x.reshape(len(x), -1)
+def described(
+    name: str, task: Task, rows: np.ndarray, record: dict, work: Path
+) -> tuple[OnDisk, keras.Layer | None]:
+    """The features of some rows, which are kept, and any layer whose damping may be undone."""
+    work.mkdir(parents=True, exist_ok=True)
+    path = work / f"{name}-{zlib.crc32(rows)}.npy"
+    if not path.exists() and "-" in name:
+        learned_features(name, task, rows, record, work).path.replace(path)
+    elif not path.exists():
+        np.save(path, fixed_features(name, task.x[rows]))
+    if not name.startswith(("small", "large")):
+        return OnDisk(path), None
+    return OnDisk(path), keras.saving.load_model(work / f"{name}.keras").get_layer("invariance")
 
 
-def ridge_predictions(train: Rows, scored: Rows, projection: keras.Layer | None) -> np.ndarray:
+def with_exemplars(features: np.ndarray, is_unlabelled: np.ndarray) -> np.ndarray:
+    layer = kc.layers.ExemplarSimilarity(int(is_unlabelled.sum()))
+    layer.adapt(features[is_unlabelled])
+    return np.hstack([features, EXEMPLAR_WEIGHT * keras.ops.convert_to_numpy(layer(features))])
+
+
+def joined(parts: list[np.ndarray], labelled: np.ndarray) -> np.ndarray:
+    return np.hstack([x / np.float32(choice.spread(x[labelled])) for x in parts])
+
+
+def ridge_predictions(
+    train: Rows, scored: Rows, projection: keras.Layer | None
+) -> tuple[np.ndarray, float]:
+    """Also the accuracy that the classifier expects."""
     dense = keras.layers.Dense(train.y.max() + 1)
     classifier = keras.Sequential([dense])
     left_out = kc.training.fit_ridge_classifier(classifier, train, projection=projection, verbose=0)
-    print(f"left out: {max(left_out.values()):.1%}")
     kernel, bias = classifier.get_weights()
-    return np.concatenate([(x @ kernel + bias).argmax(1) for x, _ in scored])
-
-
-def cnn_predictions(
-    x: np.ndarray, y: np.ndarray, scored: np.ndarray, steps: int, batch_size: int, width: int
-) -> np.ndarray:
-    """Five convolutions of stock Keras, trained from scratch with shifts and mirroring."""
-    layers = [keras.Input(x.shape[1:]), keras.layers.Rescaling(4, -2)]
-    for factor, pools in ((1, False), (1, True), (2, False), (2, True), (4, False)):
-        layers += [keras.layers.Conv2D(factor * width, 3, padding="same", use_bias=False)]
-        layers += [keras.layers.MaxPooling2D()] * pools
-        layers += [keras.layers.BatchNormalization(momentum=0.9), keras.layers.ReLU()]
-    head = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(y.max() + 1)]
-    model = keras.Sequential(layers + head)
-    rate = keras.optimizers.schedules.CosineDecay(
-        0.0, steps - 50, warmup_target=5e-3, warmup_steps=50
-    )
-    loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1)
-    model.compile(keras.optimizers.AdamW(rate, weight_decay=0.1), loss, metrics=["accuracy"])
-    padded = np.pad(x, [(0, 0), (4, 4), (4, 4), (0, 0)], "reflect")
-    padded, targets = np.concatenate([padded, padded[:, :, ::-1]]), np.tile(y, 2)
-    crops = np.lib.stride_tricks.sliding_window_view(padded, x.shape[1:], (1, 2, 3))[:, :, :, 0]
-    random, one_hot = np.random.default_rng(0), np.eye(y.max() + 1, dtype="float32")
-
-    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        while True:
-            rows, top, left = (random.integers(n, size=batch_size) for n in crops.shape[:3])
-            yield crops[rows, top, left], one_hot[targets[rows]]
-
-    model.fit(batches(), epochs=4, steps_per_epoch=steps // 4, shuffle=False, verbose=2)
-    return model.predict(scored, 100, verbose=0).argmax(1)
+    predictions = np.concatenate([(x @ kernel + bias).argmax(1) for x, _ in scored])
+    return predictions, max(left_out.values())
 
 
 def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
     keras.utils.set_random_seed(0)
     draws = {count: task.draws(count, args.draws) for count in args.labels}
     rows = np.unique(np.concatenate([np.concatenate(d) for each in draws.values() for d in each]))
-    record: dict = {"accuracies": {}, "cpu_seconds_per_draw": {}}
-    projection = None
-    if "-" in name:
-        features, projection = learned_features(name, task, rows, record, args.work / args.task)
-    else:
-        features = task.x[rows] if name == "cnn" else fixed_features(name, task.x[rows])
+    record: dict = {"accuracies": {}, "cpu_seconds_per_draw": {}, "expected": {}, "chosen": {}}
+    names = [] if name == "cnn" else re.split(r"\+|_or_", name.removesuffix("+exemplars"))
+    work = args.work / (args.task + "-validation" * args.validation)
+    found = {each: described(each, task, rows, record, work) for each in names}
+    projections = {each: layer for each, (_, layer) in found.items() if layer}
+    parts = {each: x if name in found else x[:] for each, (x, _) in found.items()}
+    if name.endswith("+exemplars"):
+        parts[names[0]] = with_exemplars(parts[names[0]], np.isin(rows, task.pool))
     for count, pairs in draws.items():
         start, accuracies = time.process_time(), []
         for train, scored in pairs:
             seen, unseen = np.searchsorted(rows, train), np.searchsorted(rows, scored)
+            used, optimism = names, 0.0
+            if "_or_" in name:
+                labelled = {each: x[seen] for each, x in parts.items()}
+                used, _, optimism = choice.judged(labelled, task.y[train], projections)
+                record["chosen"].setdefault(count, []).append("+".join(used))
             if name == "cnn":
                 options = args.steps, args.batch, args.width
                 predictions = cnn_predictions(
-                    features[seen], task.y[train], features[unseen], *options
+                    task.x[train], task.y[train], task.x[scored], *options
                 )
             else:
-                predictions = ridge_predictions(
-                    Rows(features, seen, task.y[train]),
-                    Rows(features, unseen, task.y[scored]),
-                    projection,
+                x = joined([parts[each] for each in used], seen) if used[1:] else parts[used[0]]
+                predictions, expected = ridge_predictions(
+                    Rows(x, seen, task.y[train]),
+                    Rows(x, unseen, task.y[scored]),
+                    projections.get(used[0]),
                 )
+                if np.isfinite(expected):
+                    expected = round(100 * (expected - optimism), 1)
+                    record["expected"].setdefault(count, []).append(expected)
             accuracies.append(100 * kc.data.mean_per_class_accuracy(task.y[scored], predictions))
         record["accuracies"][count] = np.round(accuracies, 2).tolist()
         record["cpu_seconds_per_draw"][count] = round((time.process_time() - start) / len(pairs))
@@ -207,19 +229,16 @@ def measure(name: str, task: Task, args: argparse.Namespace) -> dict:
     return record | {"peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 1)}
 
 
-def speed(task: Task) -> dict:
-    """Wall-clock figures of the small network, for which the machine must be quiet."""
-    network, x = kc.models.feature_network(channels=task.x.shape[3], seed=0), unlabelled(task)
-    start = time.perf_counter()
+def speed(task: Task, size: str) -> dict:
+    """Wall-clock figures, for which the machine must be quiet."""
+    network = kc.models.feature_network(size, channels=task.x.shape[3], seed=0)
+    x, start = unlabelled(task)[:1000], time.perf_counter()
     kc.training.pretrain(network, x, verbose=0)
     record = {"pretraining_seconds": round(time.perf_counter() - start)}
-    passes, images = {}, x[:640]
-    for name, jit_compile in (("default", "auto"), ("xla", True)):
-        model = keras.Model(network.input, network.output)
-        model.compile(jit_compile=jit_compile)
-        passes[name] = functools.partial(model.predict, images, verbose=0)
-    for name, timing in take_turns(passes, rounds=7).items():
-        record[f"images_per_second_{name}"] = round(len(images) / timing["seconds"])
+    models = {"default": network, "plain_keras": keras.Model(network.input, network.output)}
+    passes = {key: functools.partial(m.predict, x[:320], verbose=0) for key, m in models.items()}
+    for name, timing in take_turns(passes, rounds=3).items():
+        record[f"images_per_second_{name}"] = round(320 / timing["seconds"])
     return record
 
 
@@ -244,8 +263,8 @@ def main() -> None:
         if name == "cnn":
             settings |= {"steps": args.steps, "batch": args.batch, "width": args.width}
         run = functools.partial(measure, name, task, args)
-        if name == "speed":
-            settings, run = {}, functools.partial(speed, task)
+        if name.startswith("speed-"):
+            settings, run = {}, functools.partial(speed, task, name.removeprefix("speed-"))
         if args.validation:
             print(run())
         else:
