@@ -13,7 +13,7 @@ from keras_contrast import _checks
 from keras_contrast._types import Tensor
 from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS, Draws
 
-TILE = 256
+TILE, _COARSEST_STRIDE = 256, 32
 # Of the soft maximum. At zero, a wide and faint defect would count no more than its worst cell.
 _TEMPERATURE = 0.7
 
@@ -61,7 +61,10 @@ def tile(images: Tensor, seed: SeedGenerator) -> Tensor:
     # Some tiles are pushed against the borders, which would otherwise seldom be seen.
     places = ops.clip(keras.random.uniform((2,), -0.2, 1.2, "float32", seed), 0, 1)
     for axis, side in enumerate(size):
-        length = min(side, TILE**2 // shorter)
+        # The scorer pads by what its strides leave over, and must meet the whole image's borders.
+        length = side - _COARSEST_STRIDE * max(
+            0, round((side - TILE**2 / shorter) / _COARSEST_STRIDE)
+        )
         start = ops.cast(ops.round(places[axis] * (side - length)), "int32")
         images = ops.take(images, start + ops.arange(length, dtype="int32"), axis + 1)
     return images

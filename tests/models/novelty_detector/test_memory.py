@@ -8,7 +8,8 @@ from support import array
 
 from keras_contrast.data import split_distinct
 from keras_contrast.models import NoveltyDetector
-from keras_contrast.models.novelty_detector import _level
+from keras_contrast.models.novelty_detector import _contrast, _level
+from keras_contrast.models.novelty_detector._map_scorer import MapScorer
 
 pytestmark = pytest.mark.on("torch")
 
@@ -152,3 +153,12 @@ def test_fit_joins_both_parts_and_saves_them_with_a_threshold_that_was_set(tmp_p
         result = loaded.predict(unseen, verbose=0)
         assert_allclose(result["score"], expected, atol=0.02)
         assert result["novel"].sum() == 4
+
+
+@pytest.mark.parametrize("size", [(333, 273), (150, 701)])
+def test_the_scorer_meets_the_same_borders_in_a_tile_as_in_the_whole_image(size):
+    flat, scorer = np.ones((1, *size, 1), "float32"), MapScorer(0)
+    tile = _contrast.tile(keras.ops.convert_to_tensor(flat), keras.random.SeedGenerator(0))
+    assert np.prod(tile.shape) < 0.8 * flat.size
+    part, whole = array(scorer(tile)), array(scorer(flat))
+    assert_allclose(part[0, [0, -1]][:, [0, -1]], whole[0, [0, -1]][:, [0, -1]], rtol=0.02)
