@@ -35,12 +35,12 @@ x, y = images[train], labels[train]
 first = models.Stage(
     layers.LISTAEncoder(64, 9),
     layers.AvgPool(10, 5),
-    normalization=layers.LocalContrastNorm(9),
+    normalization=layers.LocalContrastNorm(9, floor="mean"),
 )
 second = models.Stage(
     layers.LISTAEncoder(256, 9, connections=16),
     layers.PyramidAvgPool(((6, 4), (8, 5), (10, 8), (18, 18))),
-    normalization=layers.LocalContrastNorm(9),
+    normalization=layers.LocalContrastNorm(9, floor="mean"),
 )
 model = models.Recognizer([first, second], len(names), preprocessing=layers.GrayContrastNorm())
 

@@ -37,13 +37,13 @@ connections[0] = connections[1, :16] = connections[2, 16:32] = True
 first = models.Stage(
     layers.LISTAEncoder(64, 7, connections=connections),
     layers.MaxPool(4, 2),
-    normalization=layers.LocalContrastNorm(9),
+    normalization=layers.LocalContrastNorm(9, floor="mean"),
     pool_first=True,
 )
 second = models.Stage(
     layers.LISTAEncoder(256, 7, connections=32),
     layers.MaxPool(3, 1),
-    normalization=layers.LocalContrastNorm(3),
+    normalization=layers.LocalContrastNorm(3, floor="mean"),
     pool_first=True,
 )
 model = models.Recognizer([first, second], len(names), preprocessing=preprocessing, dropout=0.5)
