@@ -19,6 +19,7 @@ from keras_contrast.training._ridge.trial import Trial
 from keras_contrast.training._structure import expected_shape, inference
 
 _MOST_IMAGES, _BATCH, _RESAMPLES = 3000, 16, 1000
+_IMAGES_FOR_SPREAD, _LEAST_VARIATION = 500, 0.01
 Names = tuple[str, ...]
 
 
@@ -40,8 +41,17 @@ class FeatureChoice(NamedTuple):
 
 
 def spread(features: Array) -> float:
-    """Divided by this, the features of different networks count equally."""
-    return math.sqrt(features.var(0, dtype="float64").sum()) or 1.0
+    """Divided by this, the features of different networks count about equally.
+
+    At equal lengths, a network with a few strong directions drowns one with many weak ones, whose
+    images are all about equally alike. This lies halfway to an equal variation in likeness.
+    """
+    rows = features[:: math.ceil(len(features) / _IMAGES_FOR_SPREAD)].astype("float64")
+    rows -= rows.mean(0)
+    products = rows @ rows.T
+    length = products.diagonal().mean() or 1.0
+    variation = max(products[np.triu_indices(len(rows), 1)].std(), _LEAST_VARIATION * length)
+    return float((length * variation) ** 0.25)
 
 
 def _winner(losses: Array, shares: Array) -> int:
