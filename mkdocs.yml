@@ -25,6 +25,7 @@ plugins:
 nav:
   - Getting started: index.md
   - Layers: layers.md
+  - Choosing a layer: choosing.md
   - Guides:
       - The command: guides/command.md
       - Classifying with few labels: guides/features.md

@@ -105,7 +105,9 @@ def noise(data: Data, nonlinearity: Callable[[], Layer]) -> Figures:
     )
     whitening = layers.Whitening(32, remove_dc=True)
     whitening.adapt(seen)
-    model = kc.models.ContrastiveNoise(64, nonlinearity(), whitening=whitening)
+    # A bias gives ReLU a threshold, which the others have by themselves.
+    options = {"whitening": whitening, "use_bias": nonlinearity is ReLU}
+    model = kc.models.ContrastiveNoise(64, nonlinearity(), **options)
     model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.05, 600)))
     model.fit(seen, batch_size=500, epochs=10, verbose=0)
     scores = model.evaluate(unseen, batch_size=500, return_dict=True, verbose=0)

@@ -2,26 +2,15 @@
 
 import re
 import statistics
-from collections import ChainMap
 from pathlib import Path
 
 from parts.records import load, scores
-from reports import recognition, restoration
+from reports import features, layers, recognition, restoration
 from reports.recognition import Rows
 
 ROOT = Path(__file__).parents[1]
 NETWORKS = {"cifar10": "CIFAR-10", "caltech101": "Caltech-101"}
 BACKENDS = {"tensorflow": "TensorFlow", "tensorflow-no-onednn": "Without oneDNN", "jax": "JAX"}
-FEW_LABELS = {
-    "large-psd": '`"large"`, PSD',
-    "small-psd": '`"small"`, PSD',
-    "small-kmeans": '`"small"`, k-means',
-    "small-contrastive": '`"small"`, contrastive',
-    "small-random": '`"small"`, random filters',
-    "cnn": "Stock CNN from scratch",
-    "hog": "HOG",
-    "pixels": "Raw pixels",
-}
 # J and error on the training set, from the captions of Figures 1 and 4.
 PAPER = {
     "linear": ("", ""),
@@ -194,9 +183,9 @@ def significance() -> Rows:
 
 def depth() -> Rows:
     yield ["Scorer", "Fresh patches", "Unseen photographs", "Against `marginals`", "Training, s"]
-    for layers, title in ((1, "One layer"), (2, "`PooledScorer()`")):
+    for count, title in ((1, "One layer"), (2, "`PooledScorer()`")):
         plain, held_out, marginals = (
-            scores(f"contrastive/layers-{layers}-{n}")
+            scores(f"contrastive/layers-{count}-{n}")
             for n in ("gaussian", "held-out", "marginals")
         )
         yield [
@@ -292,31 +281,13 @@ def novelty_scorers() -> Rows:
         yield [title, *(f"{areas[key]:.2f}" for key in ("images", "pixels"))]
 
 
-def _few_labels(task: str, counts: tuple[int, ...]) -> Rows:
-    yield ["Labels a class", *counts]
-    for name, title in FEW_LABELS.items():
-        if found := load(f"few_labels/{task}-{name}*"):
-            accuracies = ChainMap(*(record["scores"]["accuracies"] for record in found))
-            draws = (accuracies.get(str(count)) for count in counts)
-            yield [title, *(f"{statistics.mean(each):.1f}" if each else "" for each in draws)]
-
-
-def few_labels_cifar10() -> Rows:
-    return _few_labels("cifar10", (10, 50, 100, 400, 5000))
-
-
-def few_labels_caltech101() -> Rows:
-    return _few_labels("caltech101", (5, 15, 30))
-
-
-def few_labels_tiles() -> Rows:
-    return _few_labels("tiles", (10,))
+TABLES = globals() | vars(features) | vars(layers) | vars(recognition) | vars(restoration)
 
 
 def markdown(match: re.Match[str]) -> str:
     head, *body = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in (globals() | vars(recognition) | vars(restoration))[match[1]]()
+        for row in TABLES[match[1]]()
     )
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body)]
     return "\n".join([f"<!-- table: {match[1]} -->", "", *lines, "", "<!-- end -->"])

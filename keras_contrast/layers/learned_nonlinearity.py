@@ -36,6 +36,9 @@ class LearnedNonlinearity(ElementwiseLayer):
     `α₁ · max(0, u − β₁) ** η₁ + α₂ · max(0, β₂ − u) ** η₂`, elementwise. The values in effect
     are readable as `alpha`, `beta` and `eta`.
 
+    The defaults suit `ContrastiveNoise`, and silence 96% of an input of unit variance. In place of
+    a ReLU, after a `BatchNormalization`, use `LearnedNonlinearity((1, 0.3), (0, 0), (1.1, 1.1))`.
+
     Args:
         alpha: The initial weights of the right and the left branch.
         beta: Where the branches begin.

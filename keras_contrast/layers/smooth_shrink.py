@@ -22,7 +22,9 @@ class SmoothShrink(ImageLayer):
     `sh(x) = sign(x) · (log(exp(β|x|) + exp(βb) − 1) / β − b)`
 
     The function is odd and continuous, has slope `exp(−βb)` at zero, and tends to soft
-    thresholding at `b` as β grows. The output has the shape of the input.
+    thresholding at `b` as β grows. The output has the shape of the input. It keeps the sign,
+    which pooling would cancel, so after a `BatchNormalization` follow it with a ReLU, or with
+    `AbsRectifier` on pictures from `LocalContrastNorm`.
 
     Args:
         threshold: The initial `b`, at least 0. It stays so, whatever the optimiser does.

@@ -11,6 +11,9 @@ from keras_contrast.layers._dead_zone import DeadZoneLayer
 class SymmetricLogistic(DeadZoneLayer):
     """`σ(u − u0) + σ(−u − u0)`, elementwise: Eq. 11 of Gutmann and Hyvärinen.
 
+    The default suits `ContrastiveNoise`, whose responses are several units wide. After a
+    `BatchNormalization` it is nearly constant, so use `Rescaling(4)` and `SymmetricLogistic(4)`.
+
     Args:
         u0: Half the width of the zone where the output is near zero; at least 0.
         learn_u0: Whether `u0` is trained.

@@ -13,6 +13,10 @@ from keras_contrast.layers._dead_zone import DeadZoneLayer
 class ThresholdPower(DeadZoneLayer):
     """`max(0, |u| − u0) ** power`, elementwise: Eqs. 12 and 13 of Gutmann and Hyvärinen.
 
+    The defaults suit `ContrastiveNoise`, and silence 96% of an input of unit variance. In place of
+    a ReLU, use `ThresholdPower(1, 1.01)` after `BatchNormalization(beta_initializer="ones")`. On
+    pictures from `LocalContrastNorm`, `ThresholdPower(0.25, 1.01)` without that shift is better.
+
     Args:
         u0: Half the width of the zone where the output is zero; at least 0.
         power: At least 1. The paper's linear thresholding is 1.01 and its squared one 2.
