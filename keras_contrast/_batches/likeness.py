@@ -48,13 +48,22 @@ def radius(points: Array) -> float:
     return max(float(np.quantile(distances, 0.1)) / 3 if len(distances) else 0.0, rounding)
 
 
-def groups(points: Array, within: float) -> Array:
-    """A number for each point, which it shares with all that a chain of near ones leads to."""
-    from scipy.sparse.csgraph import connected_components
+def unlike(points: Array, others: Array, within: float) -> Array:
+    """The rows of the `points` that are near none of the `others`."""
     from scipy.spatial import KDTree
 
-    tree = KDTree(points)
-    # A link has a distance, which may be zero.
-    links = tree.sparse_distance_matrix(tree, within, output_type="coo_matrix")
-    links.data[:] = 1
-    return connected_components(links, directed=False)[1]
+    return np.flatnonzero(KDTree(others).query(points, distance_upper_bound=within)[0] > within)
+
+
+def distinct(points: Array, within: float) -> Array:
+    """The rows of the points that are near no earlier such point.
+
+    Chains of near ones do not count: they would join all the places of a part that moves.
+    """
+    from scipy.spatial import KDTree
+
+    tree, free = KDTree(points), np.ones(len(points), bool)
+    for row, point in enumerate(points):
+        if free[row]:
+            free[[near for near in tree.query_ball_point(point, within) if near > row]] = False
+    return np.flatnonzero(free)

@@ -12,7 +12,7 @@ from keras_contrast._cli import model_files, reading
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
 from keras_contrast._types import Array
 
-_BATCH, _FEWEST_TO_LEARN = 8, 4
+_BATCH, _FEWEST_TO_LEARN, _MOST_PIXELS = 8, 4, 2048**2
 
 
 def _endlessly(rows: Array, random: np.random.Generator) -> Iterator[Array]:
@@ -33,7 +33,8 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
     with checking_input():
         good = kc.data.LazyImages(args.good, pattern=args.pattern, value_range=args.value_range)
     *sides, channels = reading.typical_shape(good).tolist()
-    height, width = (round(side * min(1, args.size / min(sides))) for side in sides)
+    scale = min(1, args.size / min(sides), math.sqrt(_MOST_PIXELS / math.prod(sides)))
+    height, width = (round(side * scale) for side in sides)
     images, _ = reading.stored([good], (height, width, channels), args.model.parent, skipped)
     fewest = max(2, math.ceil(1 / args.false_alarm_rate - 1e-9) - 1)
     try:

@@ -34,8 +34,8 @@ def split_distinct(
         [2, 6]
     """
     points = likeness.sketches(map(np.asarray, images))
-    groups = likeness.groups(points, likeness.radius(points))
-    firsts = np.unique(groups, return_index=True)[1]
+    radius = likeness.radius(points)
+    firsts = likeness.distinct(points, radius)
     count = max(
         _checks.integer("fewest", fewest), int(_checks.number("share", share) * len(firsts))
     )
@@ -45,4 +45,4 @@ def split_distinct(
             f"{len(points)} images, of which {len(firsts)} are distinct"
         )
     drawn = seeded(seed).permutation(firsts)[:count]
-    return drawn, np.flatnonzero(~np.isin(groups, groups[drawn]))
+    return drawn, likeness.unlike(points, points[drawn], radius)

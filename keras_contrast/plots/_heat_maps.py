@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLUMNS = 8
+_COLUMNS, _SIDE = 8, 1.7
 
 
 def heat_maps(
@@ -22,7 +22,7 @@ def heat_maps(
     *,
     captions: Sequence[str] | None = None,
 ) -> Figure:
-    """Draws each picture, and below it the same under its heat map, eight to a row.
+    """Draws each picture, and below it the same under its heat map, up to eight to a row.
 
     Args:
         images: `(h, w, c)` each. Their brightness is evened out.
@@ -44,8 +44,13 @@ def heat_maps(
             "`images`, `maps` and `captions` must have one length, of at least 1. "
             f"Received: the lengths {len(images)}, {len(maps)} and {len(captions)}"
         )
-    rows, columns = math.ceil(len(images) / _COLUMNS), min(len(images), _COLUMNS)
-    figure = Figure(figsize=(1.7 * columns + 1, 3.6 * rows), layout="constrained")
+    height, width = np.shape(images[0])[:2]
+    # A panel keeps about its area, so a long picture gets the room of several.
+    stretch = min(max(math.sqrt(width / height), 1 / 3), _COLUMNS)
+    columns = min(len(images), max(1, round(_COLUMNS / max(stretch, 1))))
+    rows = math.ceil(len(images) / columns)
+    size = max(_SIDE * stretch, _SIDE) * columns + 1, (2 * _SIDE / stretch + 0.4) * rows
+    figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots(2 * rows, columns, squeeze=False)
     for ax in axes.flat:
         ax.set_axis_off()

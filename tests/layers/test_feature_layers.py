@@ -1,5 +1,7 @@
 """The layers of `feature_network` and their kin, against float64 formulas."""
 
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from support import array, assert_matches, normal
 
 from keras_contrast import data, layers
 from keras_contrast._batches.reservoir import sample_windows
+from keras_contrast._ops import resizing
 from keras_contrast.layers import invariant_projection
 
 IMAGES = data.sample_textures(12, per_class=6)[0] * [1.0, 0.5, 0.2] + 0.02 * normal(18, 12, 12, 3)
@@ -209,3 +212,12 @@ def test_invariant_projection_adapts_to_many_pairs_in_bounded_memory(monkeypatch
     layer.adapt(first, first * [1, -1])
     assert sides == [100]
     assert_allclose(array(layer(np.float32([[3, 4]]))), [[3, 0]], atol=0.01)
+
+
+@given(sides, sides, sides, sides)
+def test_long_sides_are_resized_as_short_ones_are(height, width, new_height, new_width):
+    x, size = normal(2, height, width, 2), (new_height, new_width)
+    expected = resizing.resize(x, size)
+    with mock.patch.object(resizing, "_DENSE", 0):
+        assert_allclose(resizing.resize(x, size), expected, atol=1e-5)
+        assert_allclose(array(resizing.resize(keras.ops.array(x), size)), expected, atol=1e-5)

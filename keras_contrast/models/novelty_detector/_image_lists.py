@@ -17,6 +17,7 @@ from keras_contrast._types import Array, Shape, Tensor
 _MOST_CHANNELS = 16
 _WHITES = {"uint8": 255, "uint16": 65535}
 _MOST_PIXELS, _PIXELS_AT_ONCE, _PIXELS_TO_COMPILE = 2048**2, 2**18, 100**2
+_HELD_IMAGES, _HELD_VALUES = 256, 2**26
 
 Range = tuple[float, float]
 
@@ -63,6 +64,18 @@ def each(x: Any, order: np.random.Generator | None = None) -> Iterator[Array]:
         raise ValueError("`x` must hold at least one image. Received: none")
 
 
+def first_batches(stream: Iterator[Any]) -> list[Any]:
+    """As many as hold 256 images, or 256 MB of floats."""
+    batches, images, values = [], 0, 0
+    for batch in stream:
+        batches.append(batch)
+        shape = keras.utils.unpack_x_y_sample_weight(batch)[0].shape
+        images, values = images + shape[0], values + math.prod(shape)
+        if images >= _HELD_IMAGES or values >= _HELD_VALUES:
+            break
+    return batches
+
+
 def typical_size(images: Iterable[Any], shorter_side: int) -> tuple[int, int]:
     """Their median size, shrunk to at most `shorter_side` and four million pixels."""
     height, width = np.median([tuple(np.shape(image))[:2] for image in images], 0)
@@ -72,7 +85,9 @@ def typical_size(images: Iterable[Any], shorter_side: int) -> tuple[int, int]:
 
 def in_unit_range(x: Tensor, value_range: Range | None) -> Tensor:
     """Pixels as float32, with black at 0 and white at 1. Arrays stay in NumPy."""
-    black, white = value_range or (0, _WHITES.get(keras.backend.standardize_dtype(x.dtype), 1))
+    # Keras hands PyTorch its uint16 as int32.
+    dtype = "uint16" if str(x.dtype) == "torch.int32" else keras.backend.standardize_dtype(x.dtype)
+    black, white = value_range or (0, _WHITES.get(dtype, 1))
     x = x.astype("float32") if isinstance(x, np.ndarray) else keras.ops.cast(x, "float32")
     return x if (black, white) == (0, 1) else (x - black) / (white - black)
 

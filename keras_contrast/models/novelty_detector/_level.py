@@ -23,6 +23,16 @@ _MOST_COVARIANCES = 1600
 _SHARED, _RIDGE, _SMALLEST_VARIANCE = 0.2, 0.01, 1e-4
 
 
+def _border_gains(grid: tuple[int, int]) -> Array:
+    """The blur averages fewer cells at a border. Their features would vary more, and seem novel."""
+    gains = []
+    for count in grid:
+        weights = np.exp(-0.5 * np.square(np.subtract.outer(*[np.arange(count)] * 2) / _BLUR))
+        variances = np.square(weights).sum(1) / np.square(weights.sum(1))
+        gains.append(np.sqrt(variances.min() / variances))
+    return np.outer(*gains).astype("float32")[..., None]
+
+
 class Level(keras.layers.Layer):
     """Gives each cell's squared Mahalanobis distance, for images shrunk by `factor`."""
 
@@ -78,7 +88,7 @@ class Level(keras.layers.Layer):
     def by_block(self, images: Tensor) -> Tensor:
         """The features as `(images, blocks, a block's cells, components)`."""
         (rows, columns), side = self.blocks, self.block
-        x = self.projection(self.features(images))
+        x = ops.multiply(self.projection(self.features(images)), _border_gains(self.grid))
         x = ops.swapaxes(ops.reshape(x, (-1, side, columns, side * _COMPONENTS)), 1, 2)
         return ops.reshape(x, (-1, rows * columns, side**2, _COMPONENTS))
 

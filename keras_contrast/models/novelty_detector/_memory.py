@@ -22,7 +22,7 @@ _BACKGROUND_SHARE = 0.4
 # Of the logarithms of brightness and sharpness: how far beyond the good images' is free, and the
 # cost of more.
 _MARGIN, _EXCESS_COST = math.log(1.5), 5.0
-_STRAY = math.log(10)
+_STRAY = np.log([10, 2])
 _IMAGES_FOR_FEATURES, _PIXELS_FOR_FEATURES = 32, 2**21
 
 
@@ -103,7 +103,7 @@ class Memory(keras.layers.Layer):
         for level, *moments in zip(self.levels, sums, products, strict=True):
             level.learn_gaussians(len(overall), *moments)
         self.bounds.assign(_bounds(np.array(overall)))
-        self.sketches = np.array(sketches)
+        self.add_seen(np.array(sketches))
 
     def add_seen(self, sketches: Array) -> None:
         self.sketches = np.unique(np.concatenate([self.sketches, sketches]), axis=0)

@@ -20,7 +20,7 @@ from keras_contrast.models.novelty_detector._corruptions import CORRUPTIONS
 from keras_contrast.models.novelty_detector._map_scorer import MapScorer
 from keras_contrast.models.novelty_detector._memory import Memory
 
-_SHORTER_SIDE, _IMAGES_FOR_SIZE, _BATCHES_OF_AN_ITERATOR = 512, 32, 32
+_SHORTER_SIDE, _IMAGES_FOR_SIZE = 512, 32
 # Until `calibrate` measures them: the usual score and its deviation, of the memory and the scorer.
 _USUAL_STANDARDS = [[2.85, 0.2], [2.0, 1.5]]
 
@@ -87,9 +87,10 @@ class NoveltyDetector(NoiseContrastModel):
             len(value_range) == 2 and value_range[0] < value_range[1]
         ):
             raise _checks.invalid("value_range", value_range, "two numbers, black below white")
-        self.value_range = value_range and (float(value_range[0]), float(value_range[1]))
+        self._given_range = value_range and (float(value_range[0]), float(value_range[1]))
+        self.value_range = self._given_range
         # Set for as long as `adapt` may still choose the size.
-        is_open = (size is None or _checks.is_integer(size)) and scorer is None
+        is_open = (size is None or _checks.is_integer(size)) and scorer is None and self.memory
         self._shorter_side = (_SHORTER_SIDE if size is None else self.size[0]) if is_open else None
         self.reference = _contrast.parsed(reference)
         if scorer is None:
@@ -177,10 +178,12 @@ class NoveltyDetector(NoiseContrastModel):
         self._ensure_built(first[0][None])
         self._check_channels(first[0][None].shape)
         self._shorter_side, self._is_adapted, self.threshold = None, False, None
-        self.value_range = self.value_range or _image_lists.range_of(first)
+        self.value_range = self._given_range or _image_lists.range_of(first)
         with _backend.variable_scope(self):
             if not self._memory.built:
                 self._memory.build((None, *self.size, self.channels))
+            if not self._is_trained:
+                self._memory.sketches = likeness.sketches([])
             images = itertools.chain(first, images)
             self._memory.adapt(_image_lists.batches(images, self.size, self.value_range), self.seed)
         self._memory.standards.assign(np.array(_USUAL_STANDARDS))
@@ -217,7 +220,7 @@ class NoveltyDetector(NoiseContrastModel):
             x, _, _ = super()._checked_data(arguments.get("x"), arguments.get("y"), None)
             arguments["x"] = x
             if isinstance(x, Iterator):  # It can be read only once.
-                first = list(itertools.islice(x, _BATCHES_OF_AN_ITERATOR))
+                first = _image_lists.first_batches(x)
                 x, arguments["x"] = iter(first), (batch for batch in itertools.chain(first, x))
             self.adapt(x)
         return super()._fit_arguments(arguments)
@@ -310,8 +313,10 @@ class NoveltyDetector(NoiseContrastModel):
         rows = _calibration.distinct(np.array(sketches), self._memory.sketches, rate)
         scores = np.concatenate(parts)[rows]
         if self._is_adapted:
+            scores = _calibration.without_strays(scores, rows)
             usual, deviation = scores.mean(0), scores.std(0).clip(1e-3)
-            self._memory.standards.assign(np.resize(np.stack([usual, deviation], 1), (2, 2)))
+            measured = np.stack([usual, deviation], 1)
+            self._memory.standards.assign(np.array([*measured, *_USUAL_STANDARDS[len(measured) :]]))
             scores = (scores - usual) / deviation
         self.threshold = _calibration.threshold(scores.max(1), rate)
 
@@ -368,14 +373,15 @@ class NoveltyDetector(NoiseContrastModel):
         self.value_range, self.predict_function = tuple(value_range) or None, None
 
     def get_config(self) -> Config:
+        is_default = self._shorter_side == _SHORTER_SIDE != self.size[0]
         return {
             **super().get_config(),
-            "size": self._shorter_side or self.size,
+            "size": None if is_default else self._shorter_side or self.size,
             "reference": [serialized(part) for part in self.reference],
             "scorer": None if isinstance(self.scorer, MapScorer) else serialized(self.scorer),
             "mirror": self.mirror,
             "memory": self.memory,
-            "value_range": self.value_range,
+            "value_range": self._given_range,
             "seed": self.seed,
         }
 

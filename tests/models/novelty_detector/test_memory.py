@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from support import array
 
-from keras_contrast.data import split_distinct
+from keras_contrast.data import sample_textures, split_distinct
 from keras_contrast.models import NoveltyDetector
 from keras_contrast.models.novelty_detector import _contrast, _level
 from keras_contrast.models.novelty_detector._map_scorer import MapScorer
@@ -60,6 +60,42 @@ def test_one_blank_frame_among_the_good_images_does_not_excuse_others():
     assert verdicts(model, blank).all()
 
 
+def test_one_blank_frame_does_not_raise_the_threshold():
+    model, blank = detector(), np.random.default_rng(0).normal(0.02, 1e-4, (1, 24, 64, 1))
+    with pytest.warns(UserWarning, match=r"Images \[18\]"):
+        model.calibrate(np.concatenate([parts(18, 1), blank]))
+    assert verdicts(model, np.concatenate([blank, parts(3, 2)[:, :, ::-1]])).all()
+
+
+def test_the_borders_of_a_surface_do_not_hide_its_defects():
+    gravel = sample_textures(64, 50, split="train")
+    good = gravel.images[gravel.labels == gravel.class_names.index("gravel")]
+    model, stained = NoveltyDetector(seed=0), good[20:].copy()
+    stained[:, 24:36, 24:36] /= 3
+    model.adapt(good[:20])
+    scores = array(model(np.concatenate([good[20:], stained]))["score"])
+    assert np.mean(scores[30:] > scores[:30, None]) > 0.8
+
+
+def test_many_pictures_of_a_part_that_moves_split_and_calibrate():
+    places = np.random.default_rng(0).uniform(24, 40, (400, 1, 1, 1))
+    x = (0.2 + np.exp(-np.square((np.arange(64)[:, None] - places) / 6))).repeat(16, 1) / 2
+    unseen, seen = split_distinct(x, 1 / 6, fewest=19)
+    model = NoveltyDetector(seed=0)
+    model.adapt(x[seen])
+    model.calibrate(x[unseen])
+    assert len(seen) > 80
+    assert verdicts(model, x).mean() < 0.2
+
+
+@pytest.mark.parametrize("memory", [True, False])
+def test_the_default_size_survives_saving_before_adapt(memory, tmp_path):
+    model = NoveltyDetector(memory=memory)
+    model.build((None, 8, 8, 1))
+    model.save(tmp_path / "a.keras")
+    assert keras.saving.load_model(tmp_path / "a.keras").size == (256, 256)
+
+
 def test_floats_that_run_to_255_match_eight_bits():
     model, x = NoveltyDetector(seed=0), np.rint(255 * parts(12, 0))
     model.adapt(x[:10])
@@ -67,6 +103,8 @@ def test_floats_that_run_to_255_match_eight_bits():
     assert_allclose(
         array(model(x[10:].astype("uint8"))["score"]), array(model(x[10:])["score"]), 1e-5
     )
+    model.adapt(x[:10] / 255)
+    assert model.value_range is None
 
 
 def test_any_pixel_type_gives_the_same_score_and_another_scale_is_refused():
@@ -75,7 +113,8 @@ def test_any_pixel_type_gives_the_same_score_and_another_scale_is_refused():
     assert_allclose(
         model.predict(257 * x.astype("uint16"), verbose=0)["score"], expected, atol=1e-2
     )
-    assert_allclose(array(model(x)["score"]), expected, atol=1e-2)
+    for pixels in (x, 257 * x.astype("uint16")):
+        assert_allclose(array(model(pixels)["score"]), expected, atol=1e-2)
     with pytest.raises(ValueError, match=r"pixels in \[0, 1\]"):
         model.predict(x.astype("float32"))
     with pytest.raises(ValueError, match=r"pixels in \[0, 1\]"):
@@ -92,6 +131,9 @@ def test_distances_are_mahalanobis_distances_in_each_place(most_covariances, mon
     assert side == (1 if most_covariances > 96 else 2)
     residuals = np.float64(array(level.projection(level.features(x))))
     residuals -= residuals.mean(0)
+    blur = np.float64(array(level.blur(np.eye(96).reshape(96, *level.grid, 1))))
+    deviations = np.sqrt(np.square(blur).sum(0))
+    residuals *= deviations.min() / deviations
     shared = np.cov(residuals.reshape(-1, 32).T, bias=True)
     block = residuals[:, side : 2 * side, 3 * side : 4 * side]
     covariance = 0.8 * np.cov(block.reshape(-1, 32).T, bias=True) + 0.2 * shared
@@ -113,6 +155,7 @@ def test_calibration_does_not_count_what_only_the_scorer_saw():
     model.adapt(parts(8, 0))
     model.compile("adam")
     model.fit(parts(4, 1), verbose=0)
+    model.adapt(parts(8, 2))
     with pytest.raises(ValueError, match="Received: 0"):
         model.calibrate(parts(4, 1), 0.5)
 
