@@ -16,7 +16,7 @@ from parts import defects, records, scorers
 import keras_contrast as kc
 
 SETS = {"transistor": "parts/transistor", "kolektor": "parts/kolektor", "tiles": "tiles"}
-STEPS, SEEDS = 1500, range(3)
+STEPS, SEEDS = 1200, range(3)
 SCORER_ALONE = {"size": 256, "images": 655, "steps": 5000}
 
 

@@ -185,8 +185,7 @@ def depth() -> Rows:
     yield ["Scorer", "Fresh patches", "Unseen photographs", "Against `marginals`", "Training, s"]
     for count, title in ((1, "One layer"), (2, "`PooledScorer()`")):
         plain, held_out, marginals = (
-            scores(f"contrastive/layers-{count}-{n}")
-            for n in ("gaussian", "held-out", "marginals")
+            scores(f"contrastive/layers-{count}-{n}") for n in ("gaussian", "held-out", "marginals")
         )
         yield [
             title,
@@ -256,13 +255,13 @@ def _novelty_rows(keys: tuple[str, ...], ways: dict[str, str]) -> Rows:
 
 
 def novelty() -> Rows:
-    ways = {"adapt": "`adapt`", "eight": "`adapt`, from 8 images", "fit": "`fit`, 1,500 steps"}
+    ways = {"adapt": "`adapt`", "eight": "`adapt`, from 8 images", "fit": "`fit`, 1,200 steps"}
     ways |= {"contrast": "`fit` with `memory=False`, 5,000 steps", "patchcore": "PatchCore"}
     return _novelty_rows(("images", "pixels"), ways)
 
 
 def novelty_verdicts() -> Rows:
-    ways = {"adapt": "`adapt`", "fit": "`fit`, 1,500 steps", "patchcore": "PatchCore"}
+    ways = {"adapt": "`adapt`", "fit": "`fit`, 1,200 steps", "patchcore": "PatchCore"}
     return _novelty_rows(("false_alarms", "caught"), ways)
 
 

@@ -55,11 +55,11 @@ def scored(
 def tile(images: Tensor, seed: SeedGenerator) -> Tensor:
     """A random part of large images, so that a step costs the same at any size."""
     size = tuple(images.shape[1:3])
-    if math.prod(size) <= 1.25 * TILE**2:
+    if math.prod(size) <= 2 * TILE**2:
         return images
     shorter = min(*size, TILE)
-    # Some tiles are pushed against the borders, which would otherwise seldom be seen.
-    places = ops.clip(keras.random.uniform((2,), -0.2, 1.2, "float32", seed), 0, 1)
+    # Half of the tiles are pushed against a border, which seems a defect if it is seldom seen.
+    places = ops.clip(keras.random.uniform((2,), -0.5, 1.5, "float32", seed), 0, 1)
     for axis, side in enumerate(size):
         # The scorer pads by what its strides leave over, and must meet the whole image's borders.
         length = side - _COARSEST_STRIDE * max(

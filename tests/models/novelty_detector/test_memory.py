@@ -198,7 +198,7 @@ def test_fit_joins_both_parts_and_saves_them_with_a_threshold_that_was_set(tmp_p
         assert result["novel"].sum() == 4
 
 
-@pytest.mark.parametrize("size", [(333, 273), (150, 701)])
+@pytest.mark.parametrize("size", [(533, 273), (150, 901)])
 def test_the_scorer_meets_the_same_borders_in_a_tile_as_in_the_whole_image(size):
     flat, scorer = np.ones((1, *size, 1), "float32"), MapScorer(0)
     tile = _contrast.tile(keras.ops.convert_to_tensor(flat), keras.random.SeedGenerator(0))
