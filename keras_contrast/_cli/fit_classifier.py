@@ -7,9 +7,11 @@ import keras
 import numpy as np
 
 import keras_contrast as kc
+from keras_contrast import _internals
 from keras_contrast._cli import model_files, reading
 from keras_contrast._cli.problems import InputError, Skipped, checking_input
 from keras_contrast._types import Array
+from keras_contrast.layers.pixels import PixelReader
 
 _SMALLEST_SIDE, _USUAL_SIDE, _LARGEST_SIDE = 16, 64, 128
 _MEASURED = 256
@@ -26,14 +28,24 @@ def _resolutions(side: int, is_given: bool) -> dict[str, int]:
 def _chosen_features(
     images: Array, labels: Array, sides: dict[str, int], seed: int
 ) -> kc.training.FeatureChoice:
-    networks = {}
+    networks, refusals = {}, []
     for name, side in sides.items():
         print(f'Learning "{name}" features')
-        networks[name] = kc.models.feature_network(
+        network = kc.models.feature_network(
             name, channels=images.shape[3], resolution=side, seed=seed
         )
-        with checking_input():
-            kc.training.pretrain(networks[name], images, seed=seed)
+        try:
+            with checking_input():
+                kc.training.pretrain(network, images, seed=seed)
+            networks[name] = network
+        except InputError as error:  # Plain colours have no texture.
+            print(f'The pictures give no "{name}" features: {error}')
+            refusals.append(error)
+    if not networks:
+        raise refusals[-1]
+    if refusals:
+        (name,) = networks
+        return kc.training.FeatureChoice(networks[name], (name,), {}, 0.0)
     choice = kc.training.choose_features(networks, images[: len(labels)], labels)
     for names, accuracy in choice.accuracies.items():
         if not np.isnan(accuracy):
@@ -68,6 +80,9 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
     resizing = kc.layers.BoundedResizing(side, side)
     # After resizing, whole numbers could no longer be told from floats on a wrong scale.
     list(resizing.learning_scale([images[:: max(1, len(images) // _MEASURED)]]))
+    for layer in _internals.parts(choice.network):
+        if isinstance(layer, PixelReader):
+            layer.forget_scale()
     model = keras.Sequential([keras.Input(shape), resizing, choice.network, head])
     accuracies = kc.training.fit_ridge_classifier(model, images[: len(labels)], labels)
     accuracy = max(accuracies.values()) - choice.optimism

@@ -37,7 +37,8 @@ class LocalContrastNorm(ImageLayer):
         floor: A positive number, or `"mean"` for each sample's mean σ (at least 1e-4). `"auto"`
             is `"mean"` for a picture of up to four channels. Across more, it is √channels times
             that, so that a position's vector has a length of about one: at a variance of one in
-            each channel, the next layer saturates or overshoots.
+            each channel, the next layer saturates or overshoots. For a picture of many bands, pass
+            `"mean"`, which evens out more of the lighting.
         padding: `"same"` keeps the size; `"valid"` crops `window_size // 2` from each side.
         across_channels: If false, each channel is normalised by itself.
         implementation: `"auto"`, or `"direct"` or `"banded"` to force a way to blur.
@@ -98,9 +99,13 @@ class LocalContrastNorm(ImageLayer):
         self.compute_output_shape(tuple(inputs.shape))
         return fused(self, self._normalize, inputs)
 
+    @property
+    def _floor_in_effect(self) -> float | str:
+        return "mean" if self.floor == "auto" and not self._floor_is_auto else self.floor
+
     def _normalize(self, inputs: Tensor) -> Tensor:
         x = self._to_last(inputs)
-        floor = "mean" if self.floor == "auto" and not self._floor_is_auto else self.floor
+        floor = self._floor_in_effect
         y = contrast_normalize(
             x, self.window_size, self.sigma, floor, self.across_channels, self.implementation
         )
@@ -119,7 +124,7 @@ class LocalContrastNorm(ImageLayer):
             **super().get_config(),
             "window_size": self.window_size,
             "sigma": self.sigma,
-            "floor": self.floor,
+            "floor": self._floor_in_effect,
             "padding": self.padding,
             "across_channels": self.across_channels,
             "implementation": self.implementation,

@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_contrast import _backend, _internals
 from keras_contrast._ops.precision import widen
+from keras_contrast._saving import serializable
 from keras_contrast._types import Array, Tensor
 
 _WHITES = {"uint8": 255.0, "uint16": 65535.0}
@@ -122,6 +123,14 @@ class PixelReader(keras.layers.Layer):
         super().load_own_variables(saved)
         for name, value in notes.items():
             setattr(self, name, value)
+
+
+@serializable
+class PixelScale(PixelReader):
+    """Only holds its input to the scale, for layers above it that cannot."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return inputs
 
 
 def _white_of(low: float, high: float, whole: bool) -> float:

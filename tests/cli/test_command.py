@@ -136,6 +136,16 @@ def test_a_classifier_goes_from_raw_pixels_to_named_classes(option, capsys, monk
     assert_allclose(model.predict(raw, verbose=0).max(1), probabilities, atol=2e-3)
 
 
+def test_plain_colours_are_classified_without_texture(capsys, monkeypatch):
+    pretrain = kc.training.pretrain
+    quick = {"method": "kmeans", "patches": 1000}
+    monkeypatch.setattr(kc.training, "pretrain", lambda *a, **k: pretrain(*a, **k | quick))
+    for i in range(8):
+        write(f"in/{i % 2}/{i}.png", np.ones((16, 16, 1)) * np.roll([0.9, 0.1, i / 20], i % 2))
+    assert command("fit-classifier in --model a.keras") == 0
+    assert 'no "texture" features' in capsys.readouterr().out
+
+
 def test_a_detector_ranks_stains_first(capsys):
     random = np.random.default_rng(0)
     part = random.uniform(0.3, 0.7, (8, 12)).repeat(5, 0).repeat(5, 1)

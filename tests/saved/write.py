@@ -140,6 +140,16 @@ def oriented():
     return model, IMAGES, np.zeros((4, *model.output_shape[1:]), "float32")
 
 
+def chosen():
+    pools = {"mean": keras.layers.GlobalAvgPool2D(), "peak": keras.layers.GlobalMaxPool2D()}
+    networks = {name: keras.Sequential([pool]) for name, pool in pools.items()}
+    pixels = (60 * IMAGES).astype("uint8")
+    features = kc.training.choose_features(networks, pixels / 255, np.arange(4)).network
+    model = keras.Sequential([features, keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model, pixels, np.zeros((4, 1), "float32")
+
+
 def classifier_head():
     model = keras.Sequential([keras.Input((3,)), make("ClassifierHead")])
     model.compile("adam", "sparse_categorical_crossentropy")
@@ -157,6 +167,7 @@ MODELS = {
     "exemplars": exemplars,
     "scaled_features": scaled_features,
     "oriented": oriented,
+    "chosen": chosen,
     "classifier_head": classifier_head,
     "layers": layers,
     "contrastive": lambda: contrastive(

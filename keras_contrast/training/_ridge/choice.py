@@ -12,14 +12,17 @@ from keras_contrast import _batches, _checks, _internals
 from keras_contrast._labels import flat_labels
 from keras_contrast._types import Array
 from keras_contrast.layers import InvariantProjection
+from keras_contrast.layers.pixels import PixelReader, PixelScale
 from keras_contrast.models.features import Functional
 from keras_contrast.training._ridge.classifier import RIDGES, balanced_sample, clearly_helps
 from keras_contrast.training._ridge.copies import copy_groups
 from keras_contrast.training._ridge.trial import Trial
 from keras_contrast.training._structure import expected_shape, inference
 
-_MOST_IMAGES, _BATCH, _RESAMPLES = 3000, 16, 1000
+_MOST_IMAGES, _MEASURED, _BATCH, _RESAMPLES = 3000, 256, 16, 1000
 _IMAGES_FOR_SPREAD, _LEAST_VARIATION = 500, 0.01
+# In standard errors.
+_MARGIN = 0.5
 Names = tuple[str, ...]
 
 
@@ -29,7 +32,8 @@ class FeatureChoice(NamedTuple):
     Attributes:
         network: The chosen network, or all of them joined.
         names: The names of the networks in it.
-        accuracies: The leave-one-out accuracy of each candidate, by its names.
+        accuracies: The leave-one-out accuracy of each candidate, by its names; NaN if a class has
+            only one distinct image.
         optimism: By how much choosing the features and the penalty flatters such an accuracy.
             Subtract it from the best of those that `fit_ridge_classifier` returns.
     """
@@ -55,11 +59,12 @@ def spread(features: Array) -> float:
 
 
 def _winner(losses: Array, shares: Array) -> int:
-    """The last candidate, which joins the others, unless one is better by a standard error."""
+    """The best of the candidates that clearly beat the last, which joins the others, or else it."""
     gains = losses[-1] - losses
     means = gains @ shares
     errors = np.sqrt(np.square(gains - means[:, None]) @ np.square(shares))
-    return len(losses) - 1 - int((means - errors)[::-1].argmax())
+    clear = means > _MARGIN * errors
+    return int(np.where(clear, means, 0).argmax()) if clear.any() else len(losses) - 1
 
 
 def judged(
@@ -92,6 +97,8 @@ def judged(
     usable = [counts for counts in resamples if shares @ counts and shares @ (counts == 0)]
     accuracies = dict(zip(candidates, (hits @ shares).max(1).tolist(), strict=True))
     names = list(candidates)[_winner(losses, shares)]
+    if trials[0].alone.any():
+        return names, dict.fromkeys(candidates, math.nan), 0.0
     return (
         names,
         accuracies,
@@ -109,15 +116,35 @@ def _features(network: keras.Model, x: Any, rows: Array) -> Array:
     return features[: len(rows)]
 
 
+def _knows_scale(layer: keras.Layer) -> bool:
+    return isinstance(layer, PixelReader) and layer.knows_scale
+
+
+def _joined(parts: list[tuple[keras.Model, float]], x: Any, rows: Array) -> keras.Model:
+    """Someone else's network would take 8-bit pixels for very bright floats, so these convert."""
+    shapes = {expected_shape(network) for network, _ in parts}
+    images = keras.Input((len(shapes) == 1 and shapes.pop()) or x.shape[1:])
+    scale = PixelScale()
+    list(scale.learning_scale([_batches.to_numpy(x)[rows[:: math.ceil(len(rows) / _MEASURED)]]]))
+    pixels = scale(images)
+    # In a container of its own, a network may share its name with another.
+    branches = [
+        keras.Sequential([network, keras.layers.Rescaling(gain)]) for network, gain in parts
+    ]
+    features = keras.ops.concatenate([branch(pixels) for branch in branches], 1)
+    return Functional(images, features, name="chosen_features")
+
+
 def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> FeatureChoice:
     """Find out whether one of some networks, or all of them joined, suits the labels best.
 
     Each candidate is scored as in `fit_ridge_classifier`, on up to 3,000 of the images. Joined, the
-    networks count equally. That is seldom far behind, so a single one must be clearly better.
+    networks count equally. The join is taken unless a single one is clearly better, and so always
+    with one image a class.
 
     Args:
         networks: Two or more trained models from images to vectors, by name.
-        x: An array of images.
+        x: An array of images of one size.
         y: Their class numbers.
 
     Examples:
@@ -143,12 +170,9 @@ def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> Feat
         if isinstance(layer, InvariantProjection) and layer.size <= features[name].shape[1]
     }
     names, accuracies, optimism = judged(features, labels[rows], projections)
-    if len(names) == 1:
-        return FeatureChoice(networks[names[0]], names, accuracies, optimism)
-    shapes = [expected_shape(network) or x.shape[1:] for network in networks.values()]
-    images = keras.Input(shapes[0] if len(set(shapes)) == 1 else x.shape[1:])
-    # The classifier can undo the damping of the first features alone.
-    order = sorted(names, key=lambda name: name not in projections)
-    scaled = [keras.layers.Rescaling(1 / spread(features[n]))(networks[n](images)) for n in order]
-    joined = Functional(images, keras.layers.Concatenate()(scaled), name="joined_features")
-    return FeatureChoice(joined, names, accuracies, optimism)
+    chosen = networks[names[0]]
+    if len(names) > 1 or not any(map(_knows_scale, _internals.parts(chosen))):
+        # The classifier can undo the damping of the first features alone.
+        order = sorted(names, key=lambda name: name not in projections)
+        chosen = _joined([(networks[name], 1 / spread(features[name])) for name in order], x, rows)
+    return FeatureChoice(chosen, names, accuracies, optimism)

@@ -1,7 +1,8 @@
 import keras
 import numpy as np
 import pytest
-from support import normal
+from numpy.testing import assert_allclose
+from support import array, normal
 
 from keras_contrast import layers
 from keras_contrast.training import choose_features, fit_ridge_classifier
@@ -26,7 +27,7 @@ def test_a_useless_network_is_left_out():
     networks = halves(x)
     choice = choose_features(networks, x, Y)
     assert choice.names == ("right",)
-    assert choice.network is networks["right"]
+    assert choice.network.output_shape == (None, 40)
     assert choice.accuracies["left",] < 0.4 < 0.7 < choice.accuracies["right",]
 
 
@@ -37,6 +38,18 @@ def test_networks_that_complement_each_other_are_joined_as_equals():
     assert choice.names == ("left", "right")
     model = keras.Sequential([choice.network, keras.layers.Dense(4)])
     assert max(fit_ridge_classifier(model, x, Y, verbose=0).values()) > 0.95
+
+
+def test_the_chosen_model_takes_any_size_and_pixel_type_whatever_its_networks_are(tmp_path):
+    def pooled(pooling):
+        return keras.Sequential([keras.Input((None, None, 1)), pooling()], name="alike")
+
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 6, 6, 1), "uint8")
+    pools = {"mean": keras.layers.GlobalAvgPool2D, "peak": keras.layers.GlobalMaxPool2D}
+    choice = choose_features({n: pooled(pool) for n, pool in pools.items()}, pixels / 255, Y[:4])
+    choice.network.save(tmp_path / "chosen.keras")
+    loaded, part = keras.saving.load_model(tmp_path / "chosen.keras"), pixels[:, :3]
+    assert_allclose(loaded.predict(part, verbose=0), array(choice.network(part / 255)), 1e-5)
 
 
 def test_the_choice_does_not_flatter_the_accuracy_of_noise():
