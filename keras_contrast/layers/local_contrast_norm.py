@@ -76,7 +76,7 @@ class LocalContrastNorm(ImageLayer):
         self.implementation = _checks.choice("implementation", implementation, BLUR_PATHS)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else None
+        x: Any = args[0] if args else None
         if _backend.is_foreign_graph_tensor(x):
             crop = self.window_size - 1 if self.padding == "valid" else 0
             shape, sides = list(x.shape), slice(-2, None) if self._channels_first else slice(-3, -1)

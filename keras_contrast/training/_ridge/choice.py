@@ -76,7 +76,7 @@ def judged(
     for name, projection in projections.items():
         if clearly_helps(projection.restore, parts[name], labels, weights, classes, RIDGES):
             parts[name] = projection.restore(parts[name])
-    candidates = {(name,): x for name, x in parts.items()}
+    candidates: dict[Names, Array] = {(name,): x for name, x in parts.items()}
     candidates[tuple(parts)] = joined = np.concatenate(list(parts.values()), 1)
     groups = copy_groups(joined, labels, np.arange(len(labels)), weights > 0)
     trials = [Trial(x, labels, weights, classes, RIDGES, groups) for x in candidates.values()]
