@@ -73,7 +73,8 @@ def test_every_other_model_trains(name, distribution):
     create, y = MODELS[name]
     model, history = train(create, distribution.scope(), y)
     assert int(model.optimizer.iterations.numpy()) == 4
-    assert min(history["loss"]) > 0
+    # The denoiser's loss is an estimate, which may fall below zero.
+    assert np.abs(history["loss"]).min() > 0
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
