@@ -41,6 +41,12 @@ class PixelReader(keras.layers.Layer):
                 kwargs["inputs"] = self.on_learned_scale(kwargs["inputs"])
         return super().__call__(*args, **kwargs)
 
+    def stateless_call(self, *args: Any, **kwargs: Any) -> Any:
+        """JAX trains and predicts through this, which passes by `__call__`."""
+        if len(args) > 2:
+            args = (*args[:2], self.on_learned_scale(args[2]), *args[3:])
+        return super().stateless_call(*args, **kwargs)
+
     @property
     def knows_scale(self) -> bool:
         return bool(self._peak)
