@@ -21,7 +21,8 @@ FILES = sorted(FOLDER.glob("*.keras"))
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 @pytest.mark.on("tensorflow", "jax", "torch")
 def test_loads_whole_and_trains_on(path):
-    model, expected = keras.saving.load_model(path), np.load(path.with_suffix(".npz"))
+    with np.load(path.with_suffix(".npz")) as arrays:
+        model, expected = keras.saving.load_model(path), dict(arrays)
     outputs = keras.tree.flatten(call(model, expected["x"]))[0]
     assert_allclose(array(outputs), expected["outputs"], 1e-4, 1e-4)
     assert_allclose(state(model), expected["state"], 1e-6)

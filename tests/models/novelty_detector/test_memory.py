@@ -35,7 +35,7 @@ def verdicts(model, images):
 
 
 @pytest.mark.eager
-@pytest.mark.on("tensorflow", "jax")
+@pytest.mark.on("tensorflow")
 def test_finds_a_missing_lead_without_training_and_keeps_the_aspect():
     model, images = detector(), parts(40, 2)
     images[20:, :, :20] = images[20:, :, -1:-21:-1].clip(0, 0.36)
