@@ -3,7 +3,7 @@
 from collections import ChainMap
 from statistics import mean
 
-from parts.records import load
+from parts.records import load, scores
 from reports.recognition import Rows
 
 _TITLES = {
@@ -63,13 +63,15 @@ def few_labels_choice() -> Rows:
         yield [title, "The accuracy that it expects", *_cells(task, chosen, counts, "expected")]
 
 
+def few_labels_speed() -> Rows:
+    yield ["Network", "Pre-training, s", "Images a second", "As a plain model"]
+    for size in ("texture", "small"):
+        yield [f'`"{size}"`', *scores(f"few_labels/land-speed-{size}").values()]
+
+
 def few_labels_cifar10() -> Rows:
-    return _few_labels("cifar10", (10, 50, 100, 400))
+    return _few_labels("cifar10", (10, 50, 100, 400, 5000))
 
 
 def few_labels_caltech101() -> Rows:
     return _few_labels("caltech101", (5, 15, 30))
-
-
-def few_labels_tiles() -> Rows:
-    return _few_labels("tiles", (10,))
