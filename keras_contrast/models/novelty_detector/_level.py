@@ -46,6 +46,7 @@ class Level(keras.layers.Layer):
         self.block = math.ceil(math.sqrt(math.prod(cells) / _MOST_COVARIANCES))
         self.blocks = [max(1, round(count / self.block)) for count in cells]
         self.grid = (self.block * self.blocks[0], self.block * self.blocks[1])
+        self._gains = _border_gains(self.grid)
         options: dict[str, Any] = {"data_format": "channels_last", "dtype": "float32"}
         self.blur = layers.GaussianPool(self.grid, _BLUR, **options)
         self.projection = layers.PatchWhitening(
@@ -88,7 +89,7 @@ class Level(keras.layers.Layer):
     def by_block(self, images: Tensor) -> Tensor:
         """The features as `(images, blocks, a block's cells, components)`."""
         (rows, columns), side = self.blocks, self.block
-        x = ops.multiply(self.projection(self.features(images)), _border_gains(self.grid))
+        x = ops.multiply(self.projection(self.features(images)), self._gains)
         x = ops.swapaxes(ops.reshape(x, (-1, side, columns, side * _COMPONENTS)), 1, 2)
         return ops.reshape(x, (-1, rows * columns, side**2, _COMPONENTS))
 

@@ -86,6 +86,9 @@ def judged(
     hits = np.array([[fit.hits for fit in each] for each in fits], float)
     losses = np.array([[fit.losses for fit in each] for each in fits]).mean(1)
     shares = trials[0].judged / trials[0].judged.sum()
+    names = list(candidates)[_winner(losses, shares)]
+    if trials[0].alone.any():
+        return names, dict.fromkeys(candidates, math.nan), 0.0
 
     def unflattered(counts: Array) -> float:
         """Chooses on a resample of the images, and scores on those that it lacks."""
@@ -96,21 +99,15 @@ def judged(
     resamples = np.random.default_rng(0).poisson(size=(_RESAMPLES, len(shares)))
     usable = [counts for counts in resamples if shares @ counts and shares @ (counts == 0)]
     accuracies = dict(zip(candidates, (hits @ shares).max(1).tolist(), strict=True))
-    names = list(candidates)[_winner(losses, shares)]
-    if trials[0].alone.any():
-        return names, dict.fromkeys(candidates, math.nan), 0.0
-    return (
-        names,
-        accuracies,
-        max(0.0, accuracies[names] - statistics.fmean(map(unflattered, usable))),
-    )
+    optimism = accuracies[names] - statistics.fmean(map(unflattered, usable))
+    return names, accuracies, max(0.0, optimism)
 
 
-def _features(network: keras.Model, x: Any, rows: Array) -> Array:
+def _features(network: keras.Model, x: Array, rows: Array) -> Array:
     run = inference([network], tuple(x.shape[1:]))
     # A short last batch would compile again.
     batches = np.resize(rows, (math.ceil(len(rows) / _BATCH), _BATCH))
-    features = np.concatenate([run(_batches.to_numpy(x)[batch]) for batch in batches])
+    features = np.concatenate([run(x[batch]) for batch in batches])
     if features.ndim != 2:
         raise _checks.invalid(f"{network.name}'s output shape", features.shape, "(n, features)")
     return features[: len(rows)]
@@ -120,12 +117,12 @@ def _knows_scale(layer: keras.Layer) -> bool:
     return isinstance(layer, PixelReader) and layer.knows_scale
 
 
-def _joined(parts: list[tuple[keras.Model, float]], x: Any, rows: Array) -> keras.Model:
+def _joined(parts: list[tuple[keras.Model, float]], x: Array, rows: Array) -> keras.Model:
     """Someone else's network would take 8-bit pixels for very bright floats, so these convert."""
     shapes = {expected_shape(network) for network, _ in parts}
     images = keras.Input((len(shapes) == 1 and shapes.pop()) or x.shape[1:])
     scale = PixelScale()
-    list(scale.learning_scale([_batches.to_numpy(x)[rows[:: math.ceil(len(rows) / _MEASURED)]]]))
+    list(scale.learning_scale([x[rows[:: math.ceil(len(rows) / _MEASURED)]]]))
     pixels = scale(images)
     # In a container of its own, a network may share its name with another.
     branches = [
@@ -161,7 +158,7 @@ def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> Feat
     labels = flat_labels(_batches.to_numpy(y), "y")
     if len(labels) != len(x) or labels.dtype.kind != "i" or not 0 <= labels.min() < labels.max():
         raise _checks.invalid("y", labels[:5], f"{len(x)} class numbers, of two or more classes")
-    rows = balanced_sample(labels, np.ones(len(labels)), _MOST_IMAGES)
+    x, rows = _batches.to_numpy(x), balanced_sample(labels, np.ones(len(labels)), _MOST_IMAGES)
     features = {name: _features(network, x, rows) for name, network in networks.items()}
     projections = {
         name: layer
