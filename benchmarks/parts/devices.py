@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy import ndimage
 
 Random = np.random.Generator
@@ -25,6 +25,25 @@ def resized(x: np.ndarray, side: int, method: int) -> np.ndarray:
     return np.dstack(planes)
 
 
+def _with_shapes(x: np.ndarray, random: Random) -> np.ndarray:
+    """Sharp, plain patches and lines, which made things have and landscapes lack."""
+    side = len(x)
+    for _ in range(random.integers(1, 7)):
+        mask = Image.new("L", (2 * side, 2 * side))
+        pen, corners = ImageDraw.Draw(mask), random.uniform(-0.4, 2.4, (4, 2)) * side
+        if (kind := random.integers(3)) == 0:
+            pen.polygon(corners.ravel().tolist(), 255)
+        elif kind == 1:
+            pen.line(corners.ravel().tolist(), 255, int(between(random, 2, 24)))
+        else:
+            pen.ellipse(np.sort(corners[:2], 0).ravel().tolist(), 255)
+        share = np.float32(mask.reduce(2))[..., None] / 255
+        grey = random.uniform(0, 255)
+        colour = np.float32(grey + random.random() * (random.uniform(0, 255, 3) - grey))
+        x = x + share * (colour + random.uniform(0, 0.2) * (x - x.mean()) - x)
+    return blurred(x, between(random, 0.4, 1.5))
+
+
 def scene(photograph: np.ndarray, side: int, random: Random, native: float = 0.4) -> np.ndarray:
     """A square of a uint8 photograph. Most are enlarged, as a sensor's own pixels are softer."""
     zoom = 1 if random.random() < native else between(random, 0.7, 6)
@@ -34,6 +53,8 @@ def scene(photograph: np.ndarray, side: int, random: Random, native: float = 0.4
     top, left = (random.integers(n - span + 1) for n in photograph.shape[:2])
     x = photograph[top : top + span, left : left + span].astype("float32")
     x = np.rot90(resized(x, side, Image.Resampling.BICUBIC), random.integers(4))
+    if random.random() < 0.2:
+        x = _with_shapes(x, random)
     if random.random() < 0.25:
         x = x + random.uniform(0, 1.5) * (x - x.mean(2, keepdims=True))
     return x[..., random.permutation(3) if random.random() < 0.3 else slice(None)].clip(0, 255)
@@ -94,6 +115,22 @@ def _demosaiced(raw: np.ndarray, sharp: bool) -> np.ndarray:
     return np.where([False, True, False], green, rest + sharp * green)
 
 
+def _damped(both: np.ndarray, random: Random) -> np.ndarray:
+    """A camera's own noise reduction in YCC. It spares edges, and leaves blotches."""
+    flat = np.float32([between(random, 0.1, 0.8), *[between(random, 0.05, 0.7)] * 2])
+    fading, edge, result = random.uniform(0.45, 0.9), between(random, 2.5, 20), 0
+    for width in (0.8, 1.5, 3):
+        low = blurred(both, width)
+        band, both = both - low, low
+        noise = np.mean((band[0, ..., 0] - band[1, ..., 0]) ** 2) + 1e-6
+        energy = blurred(band[..., :1] ** 2, 1 + width / 2) / noise
+        # The clean twin is damped as the mean of many noisy frames would be.
+        energy[1] += 1
+        result += band * (flat + (1 - flat) * energy**2 / (energy**2 + edge**2))
+        flat = flat**fading
+    return result + both
+
+
 def camera(x: np.ndarray, random: Random) -> Pair:
     """A Bayer sensor, white balance, a colour matrix, a tone curve, and some smoothing of both."""
     gamma, mixing = np.float32(random.uniform(1.8, 2.6)), random.uniform(0, 0.22, (3, 3))
@@ -112,11 +149,12 @@ def camera(x: np.ndarray, random: Random) -> Pair:
     both = (both.clip(0, 1) + toe) ** (1 / gamma) - toe ** (1 / gamma)
     both /= (1 + toe) ** (1 / gamma) - toe ** (1 / gamma)
     both = 255 * (both + random.uniform(-0.5, 1) * both * (1 - both) * (2 * both - 0.6))
-    if random.random() < 0.65:
-        luma, chroma = np.split(both @ YCC.T, [1], -1)
+    if random.random() < 0.7:
+        both = both @ YCC.T
+        luma, chroma = np.split(_damped(both, random) if random.random() < 0.7 else both, [1], -1)
         luma = blurred(luma, random.uniform(0.2, 0.8))
-        luma += random.uniform(0, 1.8) * (luma - blurred(luma, 1.2))
-        chroma = blurred(chroma, between(random, 0.5, 3))
+        luma += 1.8 * random.random() ** 2 * (luma - blurred(luma, 1.2))
+        chroma = blurred(chroma, between(random, 0.4, 2.5))
         if random.random() < 0.4:
             chroma[0] = chroma[1] + between(random, 0.3, 1) * (chroma[0] - chroma[1])
         both = np.concatenate([luma, chroma], -1) @ np.linalg.inv(YCC).T
@@ -125,14 +163,14 @@ def camera(x: np.ndarray, random: Random) -> Pair:
 
 def _jpeg(x: np.ndarray, random: Random) -> np.ndarray:
     file, picture = io.BytesIO(), Image.fromarray(np.uint8(x.clip(0, 255).round().squeeze()))
-    quality, subsampling = int(random.integers(60, 99)), int(random.choice([0, 2]))
+    quality, subsampling = int(99 - 39 * random.random() ** 1.5), int(random.choice([0, 2]))
     picture.save(file, "JPEG", quality=quality, subsampling=subsampling)
     return np.atleast_3d(np.asarray(Image.open(file), "float32"))
 
 
 def recording(photograph: np.ndarray, side: int, random: Random) -> Pair:
     """A noisy picture from a random device, perhaps resized or compressed, and its clean twin."""
-    device = random.choice([white, microscope, camera], p=[0.2, 0.26, 0.54])
+    device = random.choice([white, microscope, camera], p=[0.17, 0.23, 0.6])
     grey = random.random() < {white: 0.55, microscope: 0.85, camera: 0.12}[device]
     zoom = between(random, 0.7, 2.2) if random.random() < 0.15 else 1
     x = scene(photograph, round(side / zoom), random, 0.7 if device is white else 0.25)
@@ -145,5 +183,5 @@ def recording(photograph: np.ndarray, side: int, random: Random) -> Pair:
     noisy, clean = (resized(np.float32(picture), side, int(method)) for picture in pair)
     if device is white and random.random() < 0.5:
         return noisy, clean
-    noisy = _jpeg(noisy, random) if random.random() < 0.2 else noisy.clip(0, 255).round()
+    noisy = _jpeg(noisy, random) if random.random() < 0.25 else noisy.clip(0, 255).round()
     return noisy, clean.clip(0, 255)
