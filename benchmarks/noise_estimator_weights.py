@@ -17,8 +17,8 @@ from PIL import Image
 from keras_contrast.models.denoiser import _estimation, _windows
 from keras_contrast.models.denoiser._noise_model import stabilized
 
-SIDES = (24, 32, 48, 64, 96, 96, 128, 128, 128, 144, 160, 224)
-CLEAN_SHARE, ROUND, STEPS = 0.17, 500, 4000
+SIDES = (24, 32, 48, 64, 96, 96, 128, 128, 128, 160, 192, 256)
+CLEAN_SHARE, ROUND, STEPS = 0.17, 500, 6000
 # Too low an estimate costs more than one that is too high.
 CAUTION = 0.3
 # What a clean photograph is said to have, in levels of 255.

@@ -55,8 +55,8 @@ def scene(photograph: np.ndarray, side: int, random: Random, native: float = 0.4
     x = np.rot90(resized(x, side, Image.Resampling.BICUBIC), random.integers(4))
     if random.random() < 0.2:
         x = _with_shapes(x, random)
-    if random.random() < 0.25:
-        x = x + random.uniform(0, 1.5) * (x - x.mean(2, keepdims=True))
+    if random.random() < 0.4:
+        x = x + random.uniform(0, 2) * (x - x.mean(2, keepdims=True))
     return x[..., random.permutation(3) if random.random() < 0.3 else slice(None)].clip(0, 255)
 
 
@@ -154,10 +154,15 @@ def camera(x: np.ndarray, random: Random) -> Pair:
         luma, chroma = np.split(_damped(both, random) if random.random() < 0.7 else both, [1], -1)
         luma = blurred(luma, random.uniform(0.2, 0.8))
         luma += 1.8 * random.random() ** 2 * (luma - blurred(luma, 1.2))
-        chroma = blurred(chroma, between(random, 0.4, 2.5))
+        chroma = blurred(chroma, between(random, 0.5, 3))
+        chroma *= random.uniform(1, 1.5)
         if random.random() < 0.4:
             chroma[0] = chroma[1] + between(random, 0.3, 1) * (chroma[0] - chroma[1])
         both = np.concatenate([luma, chroma], -1) @ np.linalg.inv(YCC).T
+    if random.random() < 0.4:
+        # A camera treats each hue in its own way, so the noise follows no one channel.
+        hues = (both[1] - both[1].mean((0, 1))) @ random.normal(0, 1 / 150, (3, 3)).astype("f4")
+        both[0] = both[1] + np.exp(hues.clip(-0.7, 0.7)) * (both[0] - both[1])
     return both[0], both[1]
 
 

@@ -58,6 +58,15 @@ def _by_rank(energies: Array, ranks: Sequence[float] = _RANKS) -> Array:
     return np.log(np.stack([energies[group].mean(0) for group in groups], 1))
 
 
+def _by_steepness(energies: Array) -> Array:
+    """As `_by_rank` for one plane, but of each block's shape, whatever its level.
+
+    Where the tone curve leaves the noise uneven, that shape still tells it from texture.
+    """
+    shapes = energies / energies[:, 3:6].mean(1, keepdims=True)
+    return np.log([shapes[group].mean(0) for group in _groups(np.log(shapes).mean(1), _RANKS)])
+
+
 def _varied_planes(waves: Array) -> tuple[Array, int]:
     """`principal_planes`, and how many of them are more than rounding errors."""
     planes = _windows.principal_planes(waves)
@@ -164,9 +173,10 @@ def by_frequency(windows: Array, noise: NoiseModel) -> tuple[Array, Array, Array
         *np.sqrt(_clipped(_windows.centres(windows)).mean((0, 1))),
     ]
     references = ranks[:, 2].mean(1)
+    shapes = map(_by_steepness, np.concatenate(energies, 2).swapaxes(0, 1))
     inputs = [
-        np.r_[(ranks[[p, 0, -1]].ravel() - reference) / 2, p > 0, shared]
-        for p, reference in enumerate(references)
+        np.r_[(ranks[[p, 0, -1]].ravel() - reference) / 2, p > 0, shared, shape.ravel() / 2 - 0.5]
+        for p, (reference, shape) in enumerate(zip(references, shapes, strict=True))
     ]
     return planes, np.array(inputs), references
 
