@@ -1,4 +1,6 @@
-"""Training the denoiser's network on the planes that `denoise` makes of simulated recordings."""
+"""Training a denoiser's tuning on the planes that `denoise` makes of simulated recordings."""
+
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -6,58 +8,113 @@ from keras import ops
 from parts import devices
 
 import keras_contrast as kc
-from keras_contrast.models.denoiser import _noise_model, _planes, _windows
+from keras_contrast.models.denoiser import _device_noise, _noise_model, _planes, _windows
 
-SIDE, CROPS_A_PLANE = 128, 4
-
-
-def device_crops(photographs: list[np.ndarray], side: int, count: int, seed: int) -> np.ndarray:
-    """Crops of the network's input, its target, and the weight of each frequency of the error."""
-    random, found = np.random.default_rng(seed), []
-    while len(found) < count:
-        pair = devices.recording(photographs[random.integers(len(photographs))], SIDE, random)
-        noise = kc.models.estimate_noise(pair[0])
-        planes = [_noise_model.stabilized(noise, picture) for picture in pair]
-        for p, (noisy, clean, spectrum) in enumerate(zip(*planes, noise.spectra, strict=True)):
-            if not spectrum.any():
-                continue
-            gains = _noise_model.gains(spectrum, noisy.shape)
-            x = _planes._filtered(_planes._detail(noisy, gains.max()), 1 / gains)
-            errors = _planes._filtered(noisy - clean, 1 / gains)
-            # Where the estimate has failed, the network cannot tell.
-            if not 0.5 < errors.std() < 1.4 or x.std() > 2 * _planes._CONTRAST:
-                continue
-            weights = _noise_model.gains(spectrum, (side, side))
-            weights /= np.sqrt(np.mean(weights**2))
-            for top, left in random.integers(SIDE - side, size=(CROPS_A_PLANE // (1 + (p > 0)), 2)):
-                crop = np.s_[top : top + side, left : left + side]
-                found.append(np.dstack([x[crop], (x - errors)[crop], weights]).astype("float32"))
-    return random.permutation(found)[:count]
+# A picture's coarse copy is one crop.
+CROP, SIDE = 48, 192
+SHELF, COARSE_SHARE = 250, 0.3
+# A batch: the first planes of colour pictures and of grey ones, then another plane of the former.
+COLOUR, GREY = 3, 2
+# Factors on the learning rate, for weights of different sizes.
+PACES = {"analysis": 2, "threshold": 0.7, "coupling": 4, "gain": 4, "guidance": 4}
+PACES |= {"features": 4, "hidden": 4, "traits": 8, "scales": 2}
 
 
-def white_crops(crops: np.ndarray, seed: int) -> np.ndarray:
-    """The same for clean grey crops under white noise, weighted as `Denoiser.fit` does."""
-    random, found = np.random.default_rng(seed), []
-    for clean, sigma in zip(crops[..., 0], random.uniform(5, 55, len(crops)) / 255, strict=True):
-        errors = random.standard_normal(clean.shape)
-        x = _planes._detail(clean / sigma + errors, 1)
-        found.append(np.dstack([x, x - errors, np.full_like(x, sigma**0.4)]))
-    return np.float32(found)
+def _scale(pair: list, noise: kc.models.NoiseModel, index: int, coarse: bool) -> tuple:
+    """The network's input with its true noise, the weight of each frequency, and the traits."""
+    noisy, errors = pair[0][index], pair[0][index] - pair[1][index]
+    x = _device_noise.whitened(noisy, noise.spectra[index], coarse)
+    errors = _device_noise.reduced(errors) if coarse else errors
+    errors = _planes.filtered(errors - errors.mean(), 1 / x.gains)
+    shares = _device_noise.coarse_shares((CROP, CROP))
+    if not coarse:
+        shares = 1 - np.pad(shares, (0, SIDE - CROP))
+    weights = (x.gains * np.sqrt(shares))[:: len(shares) // CROP, :: len(shares) // CROP]
+    maps = np.dstack([x.detail, errors, x.shares])
+    return np.float16(maps), np.float32(weights), _device_noise.traits(noise, index, coarse)
+
+
+def _picture(photograph: np.ndarray, random: np.random.Generator) -> list | None:
+    """For both scales, the first plane and at most one other."""
+    pair = devices.recording(photograph, SIDE, random)
+    noise = kc.models.estimate_noise(pair[0])
+    if _noise_model.is_white(noise):
+        return None
+    first, *others = _device_noise.noisy_planes(noise)
+    indices = [first, *random.permutation(others)[:1].tolist()]
+    pair = [_noise_model.stabilized(noise, picture) for picture in pair]
+    scales = [[_scale(pair, noise, index, coarse) for index in indices] for coarse in (False, True)]
+    # Where the estimate has failed outright, the network cannot tell.
+    return scales if all(0.3 < np.float32(m[..., 1]).std() < 2.5 for m, _, _ in scales[0]) else None
+
+
+def recordings(photographs: list[np.ndarray], count: int, folder: Path) -> list:
+    """They are kept in `folder`, a shelf at a time."""
+    found = []
+    for seed in range(count // SHELF):
+        if not (path := folder / f"recordings-{seed}.npy").exists():
+            random, shelf = np.random.default_rng(seed), np.empty(SHELF, object)
+            for place in range(SHELF):
+                while shelf[place] is None:
+                    shelf[place] = _picture(photographs[random.integers(len(photographs))], random)
+            np.save(folder / "draft.npy", shelf)
+            (folder / "draft.npy").replace(path)
+        found.extend(np.load(path, allow_pickle=True))
+    return found
+
+
+def _crops(picture: list, random: np.random.Generator) -> list[tuple]:
+    planes, view = picture[int(random.random() < COARSE_SHARE)], random.integers(8)
+    top, left = random.integers(len(planes[0][0]) - CROP + 1, size=2)
+    # The other plane stands for two.
+    weights = [plane[1] * np.sqrt(count) for count, plane in enumerate(planes, 1)]
+    size = np.sqrt(np.square(weights).mean((1, 2)).sum())
+    crops = (np.rot90(maps[top : top + CROP, left : left + CROP], view) for maps, _, _ in planes)
+    return [
+        (np.dstack([crop[:: 1 if view < 4 else -1], weight / size]), plane[2])
+        for crop, weight, plane in zip(crops, weights, planes, strict=True)
+    ]
+
+
+def batches(pictures: list, count: int, seed: int):
+    random = np.random.default_rng(seed)
+    kinds = [[picture for picture in pictures if len(picture[0]) == n] for n in (2, 1)]
+    for _ in range(count):
+        colour, grey = (
+            [_crops(kind[index], random) for index in random.integers(len(kind), size=size)]
+            for kind, size in zip(kinds, (COLOUR, GREY), strict=True)
+        )
+        rows = [planes[0] for planes in colour + grey] + [planes[1] for planes in colour]
+        yield tuple(np.float32(column) for column in zip(*rows, strict=True))
 
 
 class Trainer(keras.Model):
-    """A denoiser's network. The first half of a batch is white, and the rest from devices."""
+    """A trainable tuning for a denoiser's network, which stays as it is."""
 
     def __init__(self, model: kc.models.Denoiser) -> None:
         super().__init__()
-        self.network, self.built = model._network, True
+        self.network, self.tuning = model._network, model._network.new_tuning()
+        self.network.trainable, self.built = False, True
+        random = np.random.default_rng(0)
+        for weight in self.tuning.weights:
+            if weight.name in ("features", "hidden", "traits"):
+                weight.assign(random.normal(0, weight.shape[1] ** -0.5, weight.shape))
+            elif weight.name == "guidance":
+                weight.assign(0.05 * np.eye(len(weight.numpy())))
 
-    def call(self, crops: np.ndarray) -> np.ndarray:
-        return self.network.reconstruct(crops[..., :1])
+    def call(self, inputs: tuple) -> np.ndarray:
+        (x, other_x), (traits, other_traits) = (
+            ops.split(part, [COLOUR + GREY]) for part in (inputs[0][..., :1], inputs[1])
+        )
+        first = self.network.reconstruct_tuned(self.tuning, x, ops.zeros_like(x), traits)
+        guides = ops.stop_gradient(first[:COLOUR])
+        other = self.network.reconstruct_tuned(self.tuning, other_x, guides, other_traits)
+        return ops.concatenate([first, other])[..., 0]
 
     def compute_loss(self, x, y, y_pred, sample_weight=None, training=True) -> np.ndarray:
-        cosines = np.float32(_windows.cosines(x.shape[1]))
-        errors = ops.matmul(ops.matmul(cosines, y_pred[..., 0] - x[..., 1]), cosines.T)
-        white, real = ops.split(ops.mean(ops.square(errors * x[..., 2]), (1, 2)), 2)
+        detail, noise, shares, weights = ops.unstack(x[0], axis=3)
+        cosines = np.float32(_windows.cosines(CROP))
+        errors = ops.matmul(ops.matmul(cosines, (detail - y_pred) * shares - noise), cosines.T)
+        first, other = ops.split(ops.mean(ops.square(errors * weights), (1, 2)), [COLOUR + GREY])
         # The root gives flat crops, which have little error left, a say in the mean PSNR.
-        return ops.mean(white + 0.1 * ops.sqrt(real + 0.005)) / 2
+        return ops.mean(ops.sqrt(first + ops.pad(other, [(0, GREY)]) + 0.003))

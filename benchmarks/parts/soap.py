@@ -8,26 +8,27 @@ _MOMENTUM, _MEMORY = 0.9, 0.99
 
 
 def _matrices(values):
-    """A weight with three or more axes is a stack of matrices, with a column for each unit."""
-    return ops.reshape(values, (values.shape[0], -1, values.shape[-1]))
+    """A weight with three or more axes is a stack of matrices."""
+    count = values.shape[0] if len(values.shape) > 2 else 1
+    return ops.reshape(values, (count, -1, values.shape[-1]))
 
 
 class SOAP(keras.optimizers.Optimizer):
-    """Weights that are no stack of matrices get plain Adam. Call `rotate` every few dozen steps.
+    """Weights with fewer than `least_axes` get plain Adam. Call `rotate` every few dozen steps.
 
     `paces` holds factors on the learning rate, by the name of a weight.
     """
 
-    def __init__(self, learning_rate, paces, **kwargs):
+    def __init__(self, learning_rate, paces, least_axes=3, **kwargs):
         super().__init__(learning_rate, **kwargs)
-        self.paces = paces
+        self.paces, self.least_axes = paces, least_axes
 
     def build(self, variables):
         super().build(variables)
         self._means, self._squares = self.add_optimizer_variables(variables, ["mean", "square"])
         self._covariances, self._bases = {}, {}
         for index, variable in enumerate(variables):
-            if variable.ndim > 2:
+            if variable.ndim >= self.least_axes:
                 count, *sides = _matrices(variable).shape
                 shapes = [(count, side, side) for side in sides]
                 self._covariances[index] = [self.add_variable(shape) for shape in shapes]

@@ -53,6 +53,10 @@ class FlatGrid:
         padded = ops.reshape(ops.transpose(cells, (2, 0, 3, 1)), shape)
         return padded[:, : self._height, : self._width]
 
+    def maps(self, codes: Tensor) -> Tensor:
+        """Codes as `(atoms, batch, height, width)`."""
+        return ops.reshape(codes, (codes.shape[0], -1, self._lines, self._line))
+
     def matrices(self, atoms: Tensor) -> Tensor:
         """`(atoms, side, side, channels)` with each atom as one row, in the order of `patches`."""
         margin = (self._taps * self._stride - atoms.shape[1], 0)

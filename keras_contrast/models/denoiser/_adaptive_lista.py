@@ -1,6 +1,7 @@
 """The network inside `Denoiser`."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from keras_contrast._sparse.flat import FlatConvolution, FlatGrid, product
 from keras_contrast._types import Array, Shape, Tensor
 from keras_contrast._weights import add_constant_weight
 from keras_contrast.layers.unrolled_lista import UnrolledLISTA
+from keras_contrast.models.denoiser._planes import Network
+from keras_contrast.models.denoiser._tuning import Context, DeviceTuning
 from keras_contrast.models.denoiser._windows import cosines
 
 # The couplings and momenta must move further than the atoms. Saved weights depend on this.
@@ -52,24 +55,39 @@ class _Step(NamedTuple):
     gain: Tensor
 
 
-def _reconstruct(images: Tensor, steps: _Step, stride: int, inside: Tensor = None) -> Tensor:
+class _Hints(NamedTuple):
+    """What a `DeviceTuning` sets the thresholds by: a clean twin of each plane, and its traits."""
+
+    guides: Tensor
+    traits: Tensor
+    context: Context
+
+
+def _reconstruct(
+    images: Tensor, steps: _Step, stride: int, hints: _Hints | None = None, inside: Tensor = None
+) -> Tensor:
     """With a mask of the pixels `inside` a tile, the loop compiles sooner, but has no gradient."""
     grid = FlatGrid(images, steps.synthesis.shape[2], stride)
     if inside is not None:
         grid.inside = grid.flatten(inside) > 0
     x = grid.flatten(images)
+    first, *rest = map(_Step._make, zip(*map(ops.unstack, steps), strict=True))
+    analyze = FlatConvolution(first.analysis, grid).analyze
+    responses, scales = analyze(x), 1.0
+    if hints is not None:
+        guides = analyze(grid.flatten(hints.guides))
+        scales = hints.context.threshold_scales(responses, guides, hints.traits, grid)
 
     def advance(codes: Tensor, step: _Step) -> Tensor:
         residual = x - FlatConvolution(step.synthesis, grid).synthesize(codes)
         descent = FlatConvolution(step.analysis, grid).analyze(residual)
-        relief = 1 / (1 + magnitude(product(step.coupling, magnitude(codes))))
+        relief = scales / (1 + magnitude(product(step.coupling, magnitude(codes))))
         return _shrink(step.gain * codes + descent, step.threshold * relief)
 
     def advance_to(index: Tensor, codes: Tensor) -> Tensor:
         return advance(codes, _Step(*(stack[index] for stack in steps)))
 
-    first, *rest = map(_Step._make, zip(*map(ops.unstack, steps), strict=True))
-    codes = soft_threshold(FlatConvolution(first.analysis, grid).analyze(x), first.threshold)
+    codes = soft_threshold(responses, first.threshold * scales)
     if inside is not None:
         codes = ops.fori_loop(1, len(rest) + 1, advance_to, codes)
     else:
@@ -78,8 +96,8 @@ def _reconstruct(images: Tensor, steps: _Step, stride: int, inside: Tensor = Non
 
 
 @functools.cache
-def _compiled(stride: int) -> Callable[[Tensor, Tensor, _Step], Tensor]:
-    return _backend.compiled(lambda tile, inside, steps: _reconstruct(tile, steps, stride, inside))
+def _compiled(stride: int) -> Callable[[Tensor, _Step, _Hints | None, Tensor], Tensor]:
+    return _backend.compiled(lambda x, steps, *more: _reconstruct(x, steps, stride, *more))
 
 
 class AdaptiveLISTA(UnrolledLISTA):
@@ -115,22 +133,39 @@ class AdaptiveLISTA(UnrolledLISTA):
         )
         self._momenta = add_constant_weight(self, "momenta", 0.0, shape)
 
+    def new_tuning(self, **kwargs: Any) -> DeviceTuning:
+        each, area = (self.steps, self.units), math.prod(self._kernels.shape[1:-1])
+        shapes = _Step((*each, area), (*each, area), each, (*each, self.units), each)
+        return DeviceTuning(shapes._asdict(), dtype=self.variable_dtype, **kwargs)
+
     def reconstruct(self, images: Tensor) -> Tensor:
         return _reconstruct(images, self._all_steps(), self._stride)
 
-    def for_tiles(self) -> Callable[[Array, Array], Array]:
-        """The present weights as a function of a tile and its mask, compiled for each shape."""
-        with _backend.without_gradients():
-            steps = self._all_steps()
+    def reconstruct_tuned(
+        self, tuning: DeviceTuning, images: Tensor, guides: Tensor, traits: Tensor
+    ) -> Tensor:
+        steps, context = self._tuned_steps(tuning)
+        return _reconstruct(images, steps, self._stride, _Hints(guides, traits, context))
 
-        def reconstruct(*planes: Array) -> Array:
-            tile, inside = (
-                ops.convert_to_tensor(plane[None, :, :, None], self.variable_dtype)
-                for plane in planes
-            )
-            return _batches.to_numpy(_compiled(self._stride)(tile, inside, steps))[0, :, :, 0]
+    def for_tiles(self, tuning: DeviceTuning) -> Network:
+        """The present weights as a function that is compiled for each shape of tile."""
+        with _backend.without_gradients():
+            plain, (tuned, context) = self._all_steps(), self._tuned_steps(tuning)
+
+        def reconstruct(layers: Array, traits: Array | None) -> Array:
+            tensor = functools.partial(ops.convert_to_tensor, dtype=self.variable_dtype)
+            tile, guide, inside = (tensor(layer[None, :, :, None]) for layer in layers)
+            hints = None if traits is None else _Hints(guide, tensor(traits[None]), context)
+            clean = _compiled(self._stride)(tile, tuned if hints else plain, hints, inside)
+            return _batches.to_numpy(clean)[0, :, :, 0]
 
         return reconstruct
+
+    def _tuned_steps(self, tuning: DeviceTuning) -> tuple[_Step, Context]:
+        offsets, context = tuning.values()
+        pairs = zip(self._all_steps(), offsets, strict=True)
+        steps = _Step(*(plain + ops.reshape(offset, plain.shape) for plain, offset in pairs))
+        return steps._replace(threshold=magnitude(steps.threshold)), context
 
     def _all_steps(self) -> _Step:
         synthesis, analysis, sizes = map(ops.stack, zip(*self._stages(), strict=True))

@@ -126,6 +126,7 @@ class Denoiser(SelfSupervisedModel):
         )
         self._network.build((None, None, None, 1))
         self._network.trainable = self.trainable
+        self._tuning = self._network.new_tuning(trainable=False, name="tuning")
         self._measured_sigma = self.add_weight(
             name="measured_sigma", shape=(), initializer="ones", trainable=False, autocast=False
         )
@@ -161,7 +162,8 @@ class Denoiser(SelfSupervisedModel):
         """
         first = self._has_channels_first(image)
         image = np.moveaxis(_batches.to_numpy(image), 0, 2) if first else image
-        clean = _restoration.denoise(self._network.for_tiles(), image, sigma, noise, views)
+        network = self._network.for_tiles(self._tuning)
+        clean = _restoration.denoise(network, image, sigma, noise, views)
         return np.moveaxis(clean, 2, 0) if first else clean
 
     def inpaint(self, image: ArrayLike, mask: ArrayLike) -> Array:
@@ -174,7 +176,7 @@ class Denoiser(SelfSupervisedModel):
         if first := self._has_channels_first(image):
             image, mask = (_batches.to_numpy(values) for values in (image, mask))
             image, mask = (np.moveaxis(a, 0, 2) if a.ndim == 3 else a for a in (image, mask))
-        filled = _restoration.inpaint(self._network.for_tiles(), image, mask)
+        filled = _restoration.inpaint(self._network.for_tiles(self._tuning), image, mask)
         return np.moveaxis(filled, 2, 0) if first else filled
 
     def _has_channels_first(self, image: Any) -> bool:

@@ -96,6 +96,11 @@ class NoiseModel:
         return f"noise of {text}; neighbours correlate at {self.correlation:.2f}"
 
 
+def is_white(noise: NoiseModel) -> bool:
+    """Whether it is the same at every frequency and brightness."""
+    return not (np.ptp(noise.spectra, axis=1).any() or np.ptp(noise.deviations, axis=1).any())
+
+
 def stabilized(noise: NoiseModel, pixels: Array) -> Array:
     """`(..., c)` as planes `(c, ...)` whose noise is the same at every brightness."""
     channels = np.zeros((noise.channels, *pixels.shape[:-1]))

@@ -1,58 +1,65 @@
-"""Finding the noise in one grey plane, with a network that knows only white noise."""
+"""Making the noise of one grey plane white, and passing the plane through the network."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from keras_contrast._types import Array
 
-# From a tile with white noise of unit deviation, and the mask of its pixels, to the clean tile.
-Network = Callable[[Array, Array], Array]
+# Gives a clean tile. It takes a stack of three: the tile with white noise of unit deviation, its
+# guide and the mask of its pixels. Then come the traits of the noise, if it was not white before.
+Network = Callable[[Array, Array | None], Array]
 
 # The window and deviation of the local mean, which bypasses the network.
 BLUR = (25, 4.0)
 # The network is compiled for these two sides of a square only.
 _SIDES, _MARGIN = (104, 272), 16
-# Blotches that the local mean lets through are found at this fraction of the size.
-_COARSE = 4
 # In deviations of the noise: the local contrast that the network has met in training, and the
 # distance from the mean at which a pixel is left alone.
 _CONTRAST, _OUTLIER = 8.0, 100.0
 
 
-def noise_at_two_scales(
-    network: Network, plane: Array, gains: Array, views: Sequence[int]
-) -> Array:
-    """`noise_in`, with the lowest frequencies from a reduced copy."""
-    from scipy import fft
+class Whitened(NamedTuple):
+    """A plane's `detail` as the network takes it, and what undoes that."""
 
-    rows, columns = (math.ceil(side / _COARSE) for side in plane.shape)
-    low = np.s_[:rows, :columns]
-    small = fft.idctn(fft.dctn(plane, norm="ortho")[low], norm="ortho")
-    coarse = fft.dctn(noise_in(network, small, gains[low], views[:1]), norm="ortho")
-    fine = fft.dctn(noise_in(network, plane, gains, views), norm="ortho")
-    radii = np.hypot(*np.ix_(np.arange(rows) / rows, np.arange(columns) / columns))
-    fine[low] += np.clip(1.5 - 2 * radii, 0, 1) * (coarse - fine[low])
-    return fft.idctn(fine, norm="ortho")
+    detail: Array
+    shares: Array
+    gains: Array
+
+    def noise(self, clean: Array) -> Array:
+        """In the plane's own units, given what the network has made of the `detail`."""
+        return filtered((self.detail - clean) * self.shares, self.gains)
 
 
-def noise_in(network: Network, plane: Array, gains: Array, views: Sequence[int]) -> Array:
-    """The noise, given its deviation at each frequency of the plane's DCT, or one for all."""
-    detail = _filtered(_detail(plane, float(gains.max())), 1 / gains)
+def whitened(plane: Array, gains: Array) -> Whitened:
+    """`gains` holds the noise's deviation at each frequency of the plane's DCT, or one for all."""
+    detail = filtered(_detail(plane, float(gains.max())), 1 / gains)
     # The network's error grows with its input. A hot pixel would ring, and where the contrast is
     # beyond its training it is told of stronger noise, and only a share of its answer is used.
     tame, detail = np.abs(detail) < _OUTLIER, detail.clip(-_OUTLIER, _OUTLIER)
     excess = np.maximum(np.sqrt(_local_mean(detail**2)) / _CONTRAST, 1)
-    detail, clean = detail / excess, np.zeros_like(detail)
+    return Whitened(detail / excess, tame / excess, gains)
+
+
+def cleaned(
+    network: Network,
+    detail: Array,
+    views: Sequence[int],
+    guide: Array | None = None,
+    traits: Array | None = None,
+) -> Array:
+    clean = np.zeros_like(detail)
+    layers = detail, np.zeros_like(detail) if guide is None else guide, np.ones_like(detail)
     for view in views:
-        _viewed(clean, view)[:] += _in_tiles(network, _viewed(detail, view))
-    return _filtered((detail - clean / len(views)) * tame / excess, gains)
+        viewed = np.stack([_viewed(layer, view) for layer in layers])
+        _viewed(clean, view)[:] += _in_tiles(network, viewed, traits)
+    return clean / len(views)
 
 
-def _filtered(plane: Array, gains: Array) -> Array:
+def filtered(plane: Array, gains: Array) -> Array:
     from scipy import fft
 
     if gains.size == 1:
@@ -99,12 +106,12 @@ def tiles(shape: Sequence[int], side: int, margin: int) -> list[tuple[tuple[slic
     return [tuple(zip(*pair, strict=True)) for pair in itertools.product(*map(spans, shape))]
 
 
-def _in_tiles(network: Network, plane: Array) -> Array:
-    side = min(_SIDES, key=lambda side: side**2 * len(tiles(plane.shape, side, _MARGIN)))
-    result = np.empty_like(plane)
-    for read, written in tiles(plane.shape, side, _MARGIN):
-        height, width = plane[read].shape
-        tile, inside = np.zeros((2, side, side), "float32")
-        tile[:height, :width], inside[:height, :width] = plane[read], 1
-        result[read][written] = network(tile, inside)[:height, :width][written]
+def _in_tiles(network: Network, layers: Array, traits: Array | None) -> Array:
+    result = np.empty_like(layers[0])
+    side = min(_SIDES, key=lambda side: side**2 * len(tiles(result.shape, side, _MARGIN)))
+    for read, written in tiles(result.shape, side, _MARGIN):
+        height, width = result[read].shape
+        tile = np.zeros((len(layers), side, side), "float32")
+        tile[:, :height, :width] = layers[:, read[0], read[1]]
+        result[read][written] = network(tile, traits)[:height, :width][written]
     return result

@@ -8,15 +8,18 @@ import numpy as np
 
 from keras_contrast import _batches, _checks
 from keras_contrast._types import Array
-from keras_contrast.models.denoiser import _estimation, _noise_model, _pictures, _planes
+from keras_contrast.models.denoiser import (
+    _device_noise,
+    _estimation,
+    _noise_model,
+    _pictures,
+    _planes,
+)
 from keras_contrast.models.denoiser._noise_model import NoiseModel
 from keras_contrast.models.denoiser._planes import Network
 
 # A large picture is worked on in parts, which bounds the memory.
 _PART, _MARGIN = 992, 64
-# Real noise has heavier tails than the network knows, and the rest of it would be taken for
-# detail. So it is overstated, and not quite whitened. Plain white noise needs neither.
-_CAUTION, _WHITENING = 1.17, 0.9
 # The levels that inpainting descends through, as shares of the image's deviation.
 _INPAINTING_LEVELS = np.geomspace(0.4, 0.07, 16)
 _INPAINTING_MOMENTUM = 0.5
@@ -64,17 +67,20 @@ def _denoise_parts(
     network: Network, pixels: Array, noise: NoiseModel, views: Sequence[int], result: Array
 ) -> None:
     limits = _pictures.finite_range(pixels)
+    is_white = _noise_model.is_white(noise)
     for read, written in _planes.tiles(pixels.shape[:2], _PART, _MARGIN):
         planes = _noise_model.stabilized(noise, pixels[read])
-        for plane, spectrum in zip(planes, noise.spectra, strict=True):
-            if np.ptp(spectrum) or (spectrum.any() and np.ptp(noise.deviations, axis=1).any()):
-                softened = spectrum**_WHITENING * np.median(spectrum[2:5]) ** (1 - _WHITENING)
-                gains = _noise_model.gains(_CAUTION * softened, plane.shape)
-                plane -= _planes.noise_at_two_scales(network, plane, gains, views)
-            elif spectrum.any():
-                plane -= _planes.noise_in(network, plane, spectrum[:1], views)
-        clean = _noise_model.restored(noise, planes, pixels[read])[written]
-        result[read][written] = _pictures.cast(clean.clip(*limits), result.dtype)
+        if is_white:
+            for index in _device_noise.noisy_planes(noise):
+                plane = _planes.whitened(planes[index], noise.spectra[index, :1])
+                planes[index] -= plane.noise(_planes.cleaned(network, plane.detail, views))
+        else:
+            _device_noise.remove(network, planes, noise, views)
+        clean = _noise_model.restored(noise, planes, pixels[read])
+        # A grey picture may be a measurement, and keeps its mean.
+        if not is_white and len(_device_noise.noisy_planes(noise)) > 2:
+            clean += _device_noise.lost_brightness(noise, pixels[read], clean)
+        result[read][written] = _pictures.cast(clean[written].clip(*limits), result.dtype)
 
 
 def inpaint(network: Network, image: Any, mask: Any) -> Array:
