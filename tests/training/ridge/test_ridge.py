@@ -92,6 +92,18 @@ def test_copies_do_not_vouch_for_random_labels(jitter, width):
     assert accuracy == pytest.approx(0.5, abs=0.13)
 
 
+@pytest.mark.parametrize("views", [2, 6])
+def test_views_of_one_specimen_do_not_vouch_for_random_labels(views):
+    specimens, y = np.tile(normal(90, 500), (views, 1)), np.arange(90 * views) % 3
+    _, accuracy = fitted(specimens + 0.8 * normal(*specimens.shape, seed=1), y)
+    assert accuracy == pytest.approx(1 / 3, abs=0.13)
+
+
+def test_the_kinds_within_a_class_are_no_specimens():
+    kinds = np.arange(120) % 6
+    assert fitted(normal(6, 500)[kinds] + 0.8 * normal(120, 500, seed=1), kinds % 2)[1] == 1
+
+
 def test_few_labels_on_many_features_report_the_accuracy_of_new_images():
     y = np.arange(600) % 10
     x = normal(600, 3000) + 4.5 * np.eye(10, 3000)[y]
