@@ -108,7 +108,7 @@ def main(args: argparse.Namespace) -> None:
     # The second regression learns from the first one's curves.
     _estimation._weights = lambda: weights
     for name, rows, rounds, size in (
-        ("curve", curve_rows, args.rounds // 3, (len(_estimation._BINS) - 1, 1, 64)),
+        ("curve", curve_rows, args.rounds // 7, (len(_estimation._BINS) - 1, 1, 64)),
         ("spectrum", spectrum_rows, args.rounds, (1, len(BANDS) - 1, 96)),
     ):
         if not (path := args.output / f"{name}.npz").exists():
@@ -123,5 +123,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of JPEGs of at least 256×256 pixels")
     parser.add_argument("--output", type=Path, default=Path("outputs/noise-estimator"))
-    parser.add_argument("--rounds", type=int, default=18, help=f"of {ROUND} pictures each")
+    parser.add_argument("--rounds", type=int, default=42, help=f"of {ROUND} pictures each")
     main(parser.parse_args())

@@ -26,6 +26,8 @@ _BINS = (0, 0.03, 0.1, 0.22, 0.36, 0.5, 0.64, 0.78, 0.89, 0.96, 0.99, 1)
 _LEVEL = 0.06
 # In fewer windows, as of a thumbnail, only white noise of one level can be told from texture.
 _FEW_WINDOWS = 20
+# The regression has seen few inputs beyond this, such as a step of a thousand deviations gives.
+_FAMILIAR = 3.5
 
 
 @functools.cache
@@ -178,7 +180,7 @@ def by_frequency(windows: Array, noise: NoiseModel) -> tuple[Array, Array, Array
         np.r_[(ranks[[p, 0, -1]].ravel() - reference) / 2, p > 0, shared, shape.ravel() / 2 - 0.5]
         for p, (reference, shape) in enumerate(zip(references, shapes, strict=True))
     ]
-    return planes, np.array(inputs), references
+    return planes, np.clip(inputs, -_FAMILIAR, _FAMILIAR), references
 
 
 def _measure(windows: Array) -> NoiseModel:
