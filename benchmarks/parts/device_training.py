@@ -1,11 +1,13 @@
 """Training a denoiser's tuning on the planes that `denoise` makes of simulated recordings."""
 
+import functools
 from pathlib import Path
 
 import keras
 import numpy as np
 from keras import ops
 from parts import devices
+from scipy import ndimage
 
 import keras_contrast as kc
 from keras_contrast.models.denoiser import _device_noise, _noise_model, _planes, _windows
@@ -13,6 +15,10 @@ from keras_contrast.models.denoiser import _device_noise, _noise_model, _planes,
 # A picture's coarse copy is one crop.
 CROP, SIDE = 48, 192
 SHELF, COARSE_SHARE = 250, 0.3
+# In levels of 255: the photographs' own grain, and noise that is not worth the time.
+GRAIN, FAINT = 4, 2
+# Real blotchy noise is stronger than its estimate, by up to this much in the logarithm.
+SHORTFALL = 0.45
 # A batch: the first planes of colour pictures and of grey ones, then another plane of the former.
 COLOUR, GREY = 3, 2
 # Factors on the learning rate, for weights of different sizes.
@@ -24,8 +30,9 @@ def _scale(pair: list, noise: kc.models.NoiseModel, index: int, coarse: bool) ->
     """The network's input with its true noise, the weight of each frequency, and the traits."""
     noisy, errors = pair[0][index], pair[0][index] - pair[1][index]
     x = _device_noise.whitened(noisy, noise.spectra[index], coarse)
-    errors = _device_noise.reduced(errors) if coarse else errors
-    errors = _planes.filtered(errors - errors.mean(), 1 / x.gains)
+    # `denoise` sets the brightness of wide areas itself.
+    errors -= ndimage.gaussian_filter(errors, 16, truncate=2)
+    errors = _planes.filtered(_device_noise.reduced(errors) if coarse else errors, 1 / x.gains)
     shares = _device_noise.coarse_shares((CROP, CROP))
     if not coarse:
         shares = 1 - np.pad(shares, (0, SIDE - CROP))
@@ -37,8 +44,9 @@ def _scale(pair: list, noise: kc.models.NoiseModel, index: int, coarse: bool) ->
 def _picture(photograph: np.ndarray, random: np.random.Generator) -> list | None:
     """For both scales, the first plane and at most one other."""
     pair = devices.recording(photograph, SIDE, random)
-    noise = kc.models.estimate_noise(pair[0])
-    if _noise_model.is_white(noise):
+    if np.std(pair[0] - pair[1]) < FAINT:
+        return None
+    if _noise_model.is_white(noise := kc.models.estimate_noise(pair[0])):
         return None
     first, *others = _device_noise.noisy_planes(noise)
     indices = [first, *random.permutation(others)[:1].tolist()]
@@ -50,13 +58,19 @@ def _picture(photograph: np.ndarray, random: np.random.Generator) -> list | None
 
 def recordings(photographs: list[np.ndarray], count: int, folder: Path) -> list:
     """They are kept in `folder`, a shelf at a time."""
-    found = []
+    found, denoiser = [], kc.models.pretrained_denoiser()
+
+    @functools.cache
+    def scene(index: int) -> np.ndarray:
+        """Enlarged, a photograph's grain would teach that blotches are detail."""
+        return denoiser.denoise(np.float32(photographs[index]), GRAIN, views=1)
+
     for seed in range(count // SHELF):
         if not (path := folder / f"recordings-{seed}.npy").exists():
             random, shelf = np.random.default_rng(seed), np.empty(SHELF, object)
             for place in range(SHELF):
                 while shelf[place] is None:
-                    shelf[place] = _picture(photographs[random.integers(len(photographs))], random)
+                    shelf[place] = _picture(scene(random.integers(len(photographs))), random)
             np.save(folder / "draft.npy", shelf)
             (folder / "draft.npy").replace(path)
         found.extend(np.load(path, allow_pickle=True))
@@ -69,9 +83,14 @@ def _crops(picture: list, random: np.random.Generator) -> list[tuple]:
     # The other plane stands for two.
     weights = [plane[1] * np.sqrt(count) for count, plane in enumerate(planes, 1)]
     size = np.sqrt(np.square(weights).mean((1, 2)).sum())
-    crops = (np.rot90(maps[top : top + CROP, left : left + CROP], view) for maps, _, _ in planes)
+    steepness = np.clip((planes[0][2][0] - planes[0][2][8]) / 2, 0, 1)
+    gain = np.exp(random.uniform(0, SHORTFALL) * steepness)
+    crops = (
+        np.rot90(maps[top : top + CROP, left : left + CROP], view) * np.float32([gain, gain, 1])
+        for maps, _, _ in planes
+    )
     return [
-        (np.dstack([crop[:: 1 if view < 4 else -1], weight / size]), plane[2])
+        (np.dstack([crop[:: 1 if view < 4 else -1], weight / (size * gain)]), plane[2])
         for crop, weight, plane in zip(crops, weights, planes, strict=True)
     ]
 
@@ -116,5 +135,5 @@ class Trainer(keras.Model):
         cosines = np.float32(_windows.cosines(CROP))
         errors = ops.matmul(ops.matmul(cosines, (detail - y_pred) * shares - noise), cosines.T)
         first, other = ops.split(ops.mean(ops.square(errors * weights), (1, 2)), [COLOUR + GREY])
-        # The root gives flat crops, which have little error left, a say in the mean PSNR.
-        return ops.mean(ops.sqrt(first + ops.pad(other, [(0, GREY)]) + 0.003))
+        # As in a mean of PSNRs, crops that have little error left count too.
+        return ops.mean(ops.log(first + ops.pad(other, [(0, GREY)]) + 0.04))

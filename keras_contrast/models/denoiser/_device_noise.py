@@ -14,8 +14,8 @@ from keras_contrast.models.denoiser._noise_model import NoiseModel
 _CAUTION, _WHITENING = 1.17, 0.9
 # Blotches that the local mean lets through are found at this fraction of the size.
 _COARSE = 4
-# The deviation, in pixels, of the area over which the noise's median is taken.
-_MEDIAN_REACH = 16
+# The side of the areas whose brightness is restored.
+_AREA = 33
 
 
 def remove(
@@ -77,20 +77,27 @@ def traits(noise: NoiseModel, index: int, coarse: bool) -> Array:
 
 
 def lost_brightness(noise: NoiseModel, pixels: Array, clean: Array) -> Array:
-    """How far the median of the noise lies above its mean, around each pixel of `(h, w, c)`.
+    """What brings wide areas of `clean` to the mean of `pixels`, or in colour up to their median.
 
     A camera's tone curve stretches the darker half of the noise, which lowers the mean but keeps
-    the median. The noise of counted photons leans the other way, and there the mean is right.
+    the median. The noise of counted photons leans the other way, and there the mean is right. A
+    grey picture may be a measurement, so it always keeps its mean.
     """
-    from scipy import ndimage
-
     lost = np.zeros(clean.shape, "float32")
     for c in np.flatnonzero(noise.deviations[:, 0]).tolist():
         deviations = np.interp(clean[..., c], noise.levels[c], noise.deviations[c])
         errors = ((pixels[..., c] - clean[..., c]) / deviations).astype("float32")
-        # A smooth sign, as whole levels make the median itself jump. Gaussian noise gives zero.
-        lean = 1.7 * (np.tanh(3 * errors) - 0.76 * errors)
-        for _ in range(3):
-            lean = ndimage.uniform_filter(lean, 2 * _MEDIAN_REACH + 1)
-        lost[..., c] = deviations * lean.clip(0)
+        shifts = _wide_mean(errors)
+        if len(noisy_planes(noise)) > 2:
+            # A smooth sign, as whole levels make the median jump. Gaussian noise gives zero.
+            shifts += _wide_mean(1.7 * (np.tanh(3 * errors) - 0.76 * errors)).clip(0)
+        lost[..., c] = deviations * shifts
     return lost
+
+
+def _wide_mean(plane: Array) -> Array:
+    from scipy import ndimage
+
+    for _ in range(3):
+        plane = ndimage.uniform_filter(plane, _AREA)
+    return plane

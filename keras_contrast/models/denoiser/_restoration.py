@@ -77,8 +77,7 @@ def _denoise_parts(
         else:
             _device_noise.remove(network, planes, noise, views)
         clean = _noise_model.restored(noise, planes, pixels[read])
-        # A grey picture may be a measurement, and keeps its mean.
-        if not is_white and len(_device_noise.noisy_planes(noise)) > 2:
+        if not is_white:
             clean += _device_noise.lost_brightness(noise, pixels[read], clean)
         result[read][written] = _pictures.cast(clean[written].clip(*limits), result.dtype)
 
