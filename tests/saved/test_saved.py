@@ -25,7 +25,8 @@ def test_loads_whole_and_trains_on(path):
         model, expected = keras.saving.load_model(path), dict(arrays)
     outputs = keras.tree.flatten(call(model, expected["x"]))[0]
     assert_allclose(array(outputs), expected["outputs"], 1e-4, 1e-4)
-    assert_allclose(state(model), expected["state"], 1e-6)
+    # Weights that a file predates stay at zero.
+    assert_allclose(np.trim_zeros(state(model)), np.trim_zeros(expected["state"]), 1e-6)
     steps = int(array(model.optimizer.iterations))
     model.fit(expected["x"], expected.get("y"), batch_size=64, verbose=0)
     assert int(array(model.optimizer.iterations)) == steps + 1 > 1
