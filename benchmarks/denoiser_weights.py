@@ -5,7 +5,7 @@ from there; `--steps` may change in between. The result is `denoiser.weights.h5`
 which belongs in `keras_contrast/models/denoiser`.
 
 With `--tuning`, the folder holds colour JPEGs, of which every tenth is held out. The shipped
-network then stays as it is, and gets a new tuning for the noise of simulated cameras and microscopes.
+network then stays as it is, and gets a new tuning for simulated cameras and microscopes.
 """
 
 import argparse

@@ -15,12 +15,21 @@ from pathlib import Path
 import numpy as np
 from parts import records
 from PIL import Image
+from scipy import ndimage
 from skimage import restoration
 
 import keras_contrast as kc
 
 Method = Callable[[np.ndarray, float], np.ndarray]
 shipped = functools.cache(kc.models.pretrained_denoiser)
+
+
+@functools.cache
+def untuned() -> kc.models.Denoiser:
+    """The control: the shipped network without its tuning for devices."""
+    model = kc.models.Denoiser()
+    model._network.set_weights(shipped()._network.get_weights())
+    return model
 
 
 def bm3d(noisy: np.ndarray, sigma: float) -> np.ndarray:
@@ -40,6 +49,7 @@ METHODS: dict[str, Method] = {
     "non_local_means": non_local_means,
     "ours": lambda noisy, sigma: shipped().denoise(noisy, sigma),
     "ours_blind": lambda noisy, _: shipped().denoise(noisy),
+    "ours_untuned": lambda noisy, _: untuned().denoise(noisy),
     "ours_one_view": lambda noisy, sigma: shipped().denoise(noisy, sigma, views=1),
 }
 # The rivals' σ on real noise, as multiples of its true deviation.
@@ -51,8 +61,12 @@ INPAINTERS = {
 }
 
 
+def read(file: Path) -> np.ndarray:
+    return np.asarray(Image.open(file)) / 255
+
+
 def load(data: Path, name: str, every: int = 1) -> list[np.ndarray]:
-    return [np.asarray(Image.open(file)) / 255 for file in sorted((data / name).iterdir())[::every]]
+    return list(map(read, sorted((data / name).iterdir())[::every]))
 
 
 def with_noise(image: np.ndarray, level: int, index: int) -> np.ndarray:
@@ -101,15 +115,16 @@ def inpainting(args: argparse.Namespace) -> None:
 def real(args: argparse.Namespace) -> None:
     """Real noise, with no argument but the image."""
 
-    def run(name: str) -> records.Record:
-        pairs = list(
-            zip(*(load(args.data, f"{name}/{kind}", args.every) for kind in KINDS), strict=True)
-        )
-        ours = [psnr(x, shipped().denoise(y)) for x, y in pairs]
-        return {"noisy": [psnr(x, y) for x, y in pairs], "psnr": ours}
+    def run(name: str, method: str) -> records.Record:
+        scores = []
+        for file in sorted((args.data / name / "clean").iterdir())[:: args.every]:
+            x, y = (read(args.data / name / kind / file.name) for kind in KINDS)
+            scores.append((psnr(x, y), psnr(x, METHODS[method](y, 0))))
+        return dict(zip(("noisy", "psnr"), np.transpose(scores), strict=True))
 
     for name in args.sets:
-        record(args, f"{name}-ours", functools.partial(run, name), every=args.every)
+        for method in args.methods or ["ours_blind"]:
+            record(args, f"{name}-{method}", functools.partial(run, name, method), every=args.every)
 
 
 def rivals(args: argparse.Namespace) -> None:
@@ -142,37 +157,40 @@ def clean(args: argparse.Namespace) -> None:
 
 
 def speed(args: argparse.Namespace) -> None:
-    """CPU seconds, with the estimate and after a first call, on white noise in grey."""
-    noisy = with_noise(load(args.data, "set12")[7], 25, 7)
+    """CPU seconds, with the estimate and after a first call, in grey."""
+    clean = load(args.data, "set12")[7]
+    white = with_noise(clean, 25, 7)
+    blotchy = clean + ndimage.gaussian_filter(white - clean, 0.7)
+    cases = {name: (name, white) for name in ("ours_blind", "ours_one_view", "non_local_means")}
+    cases |= {"ours_blotchy": ("ours_blind", blotchy), "bm3d": ("bm3d", white)}
 
     def seconds(name: str, side: int) -> float:
-        start = time.process_time()
-        METHODS[name](noisy[:side, :side], 25 / 255)
+        (method, noisy), start = cases[name], time.process_time()
+        METHODS[method](noisy[:side, :side], 25 / 255)
         return round(time.process_time() - start, 3)
 
     def run() -> records.Record:
-        names = "ours_blind", "ours_one_view", "bm3d", "non_local_means"
-        for name in names:
+        for name in cases:
             seconds(name, 240)
         return {
             f"{name}-{side}": [seconds(name, side) for _ in range(1 if name == "bm3d" else 3)]
             for side in (256, 512)
-            for name in names
+            for name in cases
         }
 
     record(args, "speed-ours", run)
 
 
 def memory(args: argparse.Namespace) -> None:
-    """The peak of the whole process for 24 megapixels of RGB. It does not grow with the steps."""
+    """The peak of the whole process for 24 megapixels of RGB."""
 
     def run() -> records.Record:
         crop = np.uint8(255 * load(args.data, "sidd/noisy", 10_000)[0])
         image = np.tile(crop, (16, 24, 1))[:4000, :6000]
-        kc.models.Denoiser(steps=2).denoise(image, views=1)
+        shipped().denoise(image)
         return {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
 
-    record(args, "memory", run)
+    record(args, "memory-ours", run)
 
 
 if __name__ == "__main__":

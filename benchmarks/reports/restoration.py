@@ -41,11 +41,14 @@ def _decibels(name: str, every: int = 1) -> str:
 
 
 def denoising_real() -> Rows:
-    runs = [scores(f"denoising/{name}-ours") for name in _DEVICES]
-    yield ["", *_DEVICES.values()]
+    runs = [scores(f"denoising/{name}-ours_blind") for name in _DEVICES]
+    yield ["", *_DEVICES.values(), "Every 13th of SIDD"]
+    runs.append({key: values[::13] for key, values in runs[-1].items()})
     yield ["Pictures", *(len(run["psnr"]) for run in runs)]
     for key, title in (("noisy", "Noisy"), ("psnr", _METHODS["ours_blind"])):
         yield [title, *(f"{mean(run[key]):.2f}" for run in runs)]
+    columns = [*((name, 1) for name in _DEVICES), ("sidd", 13)]
+    yield ["Without the tuning", *(_decibels(f"{name}-ours_untuned", n) for name, n in columns)]
 
 
 def denoising_rivals() -> Rows:
@@ -60,6 +63,7 @@ def denoising_rivals() -> Rows:
 
 def denoising_white() -> Rows:
     yield ["Method", *(title for title, _ in _WHITE.values())]
+    yield ["`denoise(image, sigma)`, whole sets", *(_decibels(f"{test}-ours") for test in _WHITE)]
     for method, title in _METHODS.items():
         yield [title, *(_decibels(f"{test}-{method}", n) for test, (_, n) in _WHITE.items())]
 
@@ -68,5 +72,6 @@ def denoising_speed() -> Rows:
     seconds = scores("denoising/speed-ours")
     yield ["Method", "256×256", "512×512"]
     titles = _METHODS | {"ours_one_view": "`denoise(image, sigma, views=1)`"}
-    for method in ("ours_blind", "ours_one_view", "bm3d", "non_local_means"):
+    titles["ours_blotchy"] = "`denoise(image)`, correlated noise"
+    for method in ("ours_blind", "ours_blotchy", "ours_one_view", "bm3d", "non_local_means"):
         yield [titles[method], *(f"{median(seconds[f'{method}-{n}']):.2f}" for n in (256, 512))]

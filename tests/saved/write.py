@@ -162,6 +162,13 @@ def denoiser():
     return model, IMAGES / 4, None
 
 
+def denoiser_tuned():
+    model, x, y = denoiser()
+    for weight in model._tuning.weights:
+        weight.assign(0.02 * np.random.RandomState(0).normal(size=weight.shape))
+    return model, x, y
+
+
 MODELS = {
     "feature_layers": feature_layers,
     "exemplars": exemplars,
@@ -189,6 +196,7 @@ MODELS = {
     "novelty_memory": novelty_memory,
     "unrolled": unrolled,
     "denoiser": denoiser,
+    "denoiser_tuned": denoiser_tuned,
 }
 
 

@@ -209,6 +209,26 @@ def test_blotchy_noise_goes_with_the_model_of_another_picture(model):
         model.denoise(GREY, noise=estimate_noise(other))
 
 
+def test_a_tone_curve_does_not_darken_the_result(model):
+    light = 0.02 + 0.1 * COLOUR**2.2
+    clean, noisy = (x.clip(0) ** (1 / 2.2) for x in (light, light + 0.03 * correlated(96, 96, 3)))
+    darkening = np.mean(clean - noisy)
+    assert abs(np.mean(clean - model.denoise(noisy, views=1))) < darkening / 2 > 0.005
+
+
+@pytest.mark.parametrize("light", [COLOUR, GREY], ids=["colour", "grey"])
+def test_counted_photons_keep_their_mean(model, light):
+    counts = np.random.default_rng(0).poisson(1 + 10 * light).astype("float32")
+    assert model.denoise(counts, views=1).mean() == pytest.approx(counts.mean(), rel=0.01)
+
+
+def test_the_shipped_tuning_gains_on_blotchy_colour(model):
+    noisy, untuned = COLOUR + 0.05 * correlated(96, 96, 3), Denoiser()
+    untuned._network.set_weights(model._network.get_weights())
+    ours, theirs = (psnr(m.denoise(noisy, views=1), COLOUR) for m in (model, untuned))
+    assert ours > theirs + 0.2
+
+
 @pytest.mark.parametrize(
     ("dtype", "gain", "offset"),
     [("uint8", 1, 0), ("uint16", 257, 0), (">u2", 4, 900), ("int16", 3, -500), ("f8", 1e-20, 0)],
