@@ -19,8 +19,8 @@ from keras_contrast.models.denoiser._noise_model import stabilized
 
 SIDES = (24, 32, 48, 64, 96, 96, 128, 128, 128, 160, 192, 256)
 CLEAN_SHARE, ROUND, STEPS = 0.17, 500, 6000
-# Too low an estimate costs more than one that is too high.
-CAUTION = 0.3
+# How far each regression leans upwards. In doubt the spectrum stays low, and spares texture.
+LEANS = {"curve": 0.3, "spectrum": -0.2}
 # What a clean photograph is said to have, in levels of 255.
 FAINT = 0.6
 # The bands of a window whose middles are `FREQUENCIES`.
@@ -72,7 +72,9 @@ def measured(rows: Callable, photographs: list, rounds: range, folder: Path) -> 
     return np.vstack([np.load(folder / f"{rows.__name__}-{seed}.npy") for seed in rounds])
 
 
-def fitted(rows: np.ndarray, held_out: np.ndarray, bins: int, outputs: int, width: int) -> list:
+def fitted(
+    rows: np.ndarray, held_out: np.ndarray, lean: float, bins: int, outputs: int, width: int
+) -> list:
     """Each sample has `bins` rows, as one curve does."""
     keras.utils.set_random_seed(0)
     (x, y), (new, truth) = (
@@ -87,7 +89,7 @@ def fitted(rows: np.ndarray, held_out: np.ndarray, bins: int, outputs: int, widt
         # A curve's shape counts for most, as the spectrum sets its height again.
         errors = predicted - y
         errors -= 0.7 * (bins > 1) * keras.ops.mean(errors, 1, keepdims=True)
-        return keras.ops.sqrt(errors**2 + 0.01) - CAUTION * errors
+        return keras.ops.sqrt(errors**2 + 0.01) - lean * errors
 
     rate = keras.optimizers.schedules.CosineDecay(4e-3, STEPS)
     model.compile(keras.optimizers.AdamW(rate, weight_decay=0.5), loss)
@@ -114,7 +116,7 @@ def main(args: argparse.Namespace) -> None:
         if not (path := args.output / f"{name}.npz").exists():
             known = measured(rows, training, range(1, rounds + 1), args.output)
             held_out = measured(rows, photographs[::10], range(1), args.output)
-            np.savez(path, *fitted(known, held_out, *size))
+            np.savez(path, *fitted(known, held_out, LEANS[name], *size))
         weights |= {f"{name}_{i}": values for i, values in enumerate(np.load(path).values())}
     np.savez(args.output / "estimator.npz", **weights)
 

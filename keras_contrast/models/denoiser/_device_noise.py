@@ -10,8 +10,8 @@ from keras_contrast.models.denoiser import _noise_model, _planes
 from keras_contrast.models.denoiser._noise_model import NoiseModel
 
 # Real noise has heavy tails, and the rest of it would be taken for detail. So it is overstated,
-# and not quite whitened. The shipped tuning was trained with these.
-_CAUTION, _WHITENING = 1.17, 0.9
+# and not quite whitened.
+_CAUTION, _WHITENING = 1.1, 0.9
 # Blotches that the local mean lets through are found at this fraction of the size.
 _COARSE = 4
 # The side of the areas whose brightness is restored.

@@ -363,7 +363,7 @@ class Denoiser(SelfSupervisedModel):
 
 
 def pretrained_denoiser(**kwargs: Any) -> Denoiser:
-    """A `Denoiser` trained on grey photographs, from weights inside the package.
+    """A `Denoiser` trained on photographs and tuned for real devices, from weights in the package.
 
     Args:
         **kwargs: Arguments of `Denoiser` that leave its size alone, such as `clean` and `seed`.

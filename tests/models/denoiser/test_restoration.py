@@ -222,10 +222,12 @@ def test_counted_photons_keep_their_mean(model, light):
     assert model.denoise(counts, views=1).mean() == pytest.approx(counts.mean(), rel=0.01)
 
 
-def test_the_shipped_tuning_gains_on_blotchy_colour(model):
-    noisy, untuned = COLOUR + 0.05 * correlated(96, 96, 3), Denoiser()
+def test_the_shipped_tuning_gains_where_a_camera_has_damped_the_finest_noise(model):
+    clean, untuned = ndimage.zoom(COLOUR[16:80, 16:80], (2, 2, 1)), Denoiser()
+    blotches = ndimage.gaussian_filter(normal(128, 128, 3, seed=1), 2, axes=(0, 1))
+    noisy = clean + 0.02 * correlated(128, 128, 1) + 0.15 * blotches
     untuned._network.set_weights(model._network.get_weights())
-    ours, theirs = (psnr(m.denoise(noisy, views=1), COLOUR) for m in (model, untuned))
+    ours, theirs = (psnr(m.denoise(noisy, views=1), clean) for m in (model, untuned))
     assert ours > theirs + 0.2
 
 
