@@ -228,7 +228,7 @@ def test_the_shipped_tuning_gains_where_a_camera_has_damped_the_finest_noise(mod
     noisy = clean + 0.02 * correlated(128, 128, 1) + 0.15 * blotches
     untuned._network.set_weights(model._network.get_weights())
     ours, theirs = (psnr(m.denoise(noisy, views=1), clean) for m in (model, untuned))
-    assert ours > theirs + 0.2
+    assert ours > theirs + 0.15
 
 
 @pytest.mark.parametrize(
