@@ -93,6 +93,7 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
         model = keras.Sequential([keras.Input(shape), scaling, clipping, *model.layers])
     model_files.save(model, args.model)
     if np.isnan(accuracy):
-        print("Expected accuracy: unknown, as that needs two different pictures of each class.")
+        print("Expected accuracy: unknown, as that needs two different pictures of each class,")
+        print("and only one picture of each specimen.")
     else:
         print(f"Expected accuracy: {accuracy:.1%}, as the mean over {len(names)} classes.")

@@ -16,6 +16,7 @@ from keras_contrast.layers.pixels import PixelReader, PixelScale
 from keras_contrast.models.features import Functional
 from keras_contrast.training._ridge.classifier import RIDGES, balanced_sample, clearly_helps
 from keras_contrast.training._ridge.copies import copy_groups
+from keras_contrast.training._ridge.specimens import named_specimens
 from keras_contrast.training._ridge.trial import Trial
 from keras_contrast.training._structure import expected_shape, inference
 
@@ -68,17 +69,22 @@ def _winner(losses: Array, shares: Array) -> int:
 
 
 def judged(
-    features: Mapping[str, Array], labels: Array, projections: Mapping[str, InvariantProjection]
+    features: Mapping[str, Array],
+    labels: Array,
+    projections: Mapping[str, InvariantProjection],
+    specimens: Array | None = None,
 ) -> tuple[Names, dict[Names, float], float]:
     """The last three parts of a `FeatureChoice`."""
     weights, classes = np.ones(len(labels)), int(labels.max()) + 1
     parts = {name: x / np.float32(spread(x)) for name, x in features.items()}
     for name, projection in projections.items():
-        if clearly_helps(projection.restore, parts[name], labels, weights, classes, RIDGES):
+        if clearly_helps(
+            projection.restore, parts[name], labels, weights, classes, RIDGES, specimens
+        ):
             parts[name] = projection.restore(parts[name])
     candidates: dict[Names, Array] = {(name,): x for name, x in parts.items()}
     candidates[tuple(parts)] = joined = np.concatenate(list(parts.values()), 1)
-    groups = copy_groups(joined, labels, np.arange(len(labels)), weights > 0)
+    groups = copy_groups(joined, labels, np.arange(len(labels)), weights > 0, specimens)
     trials = [Trial(x, labels, weights, classes, RIDGES, groups) for x in candidates.values()]
     if trials[0].alone.all():
         return tuple(parts), dict.fromkeys(candidates, math.nan), 0.0
@@ -132,7 +138,9 @@ def _joined(parts: list[tuple[keras.Model, float]], x: Array, rows: Array) -> ke
     return Functional(images, features, name="chosen_features")
 
 
-def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> FeatureChoice:
+def choose_features(
+    networks: Mapping[str, keras.Model], x: Any, y: Any, *, groups: Any = None
+) -> FeatureChoice:
     """Find out whether one of some networks, or all of them joined, suits the labels best.
 
     Each candidate is scored as in `fit_ridge_classifier`, on up to 3,000 of the images. Joined, the
@@ -143,6 +151,7 @@ def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> Feat
         networks: Two or more trained models from images to vectors, by name.
         x: An array of images of one size.
         y: Their class numbers.
+        groups: Each image's specimen, as in `fit_ridge_classifier`.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
@@ -159,6 +168,8 @@ def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> Feat
     if len(labels) != len(x) or labels.dtype.kind != "i" or not 0 <= labels.min() < labels.max():
         raise _checks.invalid("y", labels[:5], f"{len(x)} class numbers, of two or more classes")
     x, rows = _batches.to_numpy(x), balanced_sample(labels, np.ones(len(labels)), _MOST_IMAGES)
+    specimens = named_specimens(groups, len(labels))
+    specimens = None if specimens is None else specimens[rows]
     features = {name: _features(network, x, rows) for name, network in networks.items()}
     projections = {
         name: layer
@@ -166,7 +177,7 @@ def choose_features(networks: Mapping[str, keras.Model], x: Any, y: Any) -> Feat
         for layer in _internals.parts(network)
         if isinstance(layer, InvariantProjection) and layer.size <= features[name].shape[1]
     }
-    names, accuracies, optimism = judged(features, labels[rows], projections)
+    names, accuracies, optimism = judged(features, labels[rows], projections, specimens)
     chosen = networks[names[0]]
     if len(names) > 1 or not any(map(_knows_scale, _internals.parts(chosen))):
         # The classifier can undo the damping of the first features alone.

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,15 @@ from keras_contrast.layers.adapting import AdaptingLayer
 from keras_contrast.training._feeds import ImageList, LabelledData, image_shape
 from keras_contrast.training._ridge.copies import copy_groups
 from keras_contrast.training._ridge.regression import LARGEST_DOUBLE_SIDE
+from keras_contrast.training._ridge.specimens import named_specimens, suspected_specimens
 from keras_contrast.training._ridge.trial import Trial
 from keras_contrast.training._structure import Place, inference, opened, places
 
 # With many images, the solve holds a square matrix with a side of the features' number.
 _MOST_FEATURES = 25_000
 _IMAGES_FOR_A_CHOICE = 1000
+# An accuracy that may be off by more than this is not stated.
+_MOST_DOUBT = 0.1
 RIDGES = (0.03, 0.1, 0.3, 1.0)
 
 
@@ -63,11 +67,13 @@ def clearly_helps(
     weights: Array,
     classes: int,
     ridges: Sequence[float],
+    specimens: Array | None = None,
 ) -> bool:
     """Whether changed features predict the labels better, by two standard errors."""
     rows = balanced_sample(labels, weights, _IMAGES_FOR_A_CHOICE)
     features, labels, weights = features[rows], labels[rows], weights[rows]
-    groups = copy_groups(features, labels, np.arange(len(rows)), weights > 0)
+    specimens = None if specimens is None else specimens[rows]
+    groups = copy_groups(features, labels, np.arange(len(rows)), weights > 0, specimens)
     before, after = (
         Trial(x, labels, weights, classes, ridges, groups).errors()
         for x in (features, change(features))
@@ -84,6 +90,7 @@ def solve_classifier(
     verbose: int,
     scale: float = 1.0,
     projection: InvariantProjection | None = None,
+    specimens: Array | None = None,
 ) -> tuple[float, dict[float, float]]:
     """As `fit_ridge_classifier`, with the logits times `scale`. The chosen ridge comes first."""
     stored = data.cached(inference(place.below, data.shape), scratch / "features", verbose)
@@ -92,15 +99,21 @@ def solve_classifier(
         raise _checks.invalid("the classifier's input shape", shape, "(images, features)")
     restore = None if projection is None else projection.restore
     labels, weights = _labels_and_weights(stored)
-    if restore and clearly_helps(restore, stored.feed.x, labels, weights, data.num_classes, ridges):
+    if restore and clearly_helps(
+        restore, stored.feed.x, labels, weights, data.num_classes, ridges, specimens
+    ):
         # Each call reads the projection's whole basis.
         stored.feed.batch_size = _IMAGES_FOR_A_CHOICE
         stored = stored.cached(restore, scratch / "restored", 0)
     else:
         restore = None
     sample = balanced_sample(labels, weights, LARGEST_DOUBLE_SIDE)
-    groups = copy_groups(stored.feed.x, labels, sample, weights > 0)
-    trial = Trial(stored.feed.x, labels, weights, data.num_classes, ridges, groups)
+
+    def tried(ridges: list[float], specimens: Array | None) -> Trial:
+        groups = copy_groups(stored.feed.x, labels, sample, weights > 0, specimens)
+        return Trial(stored.feed.x, labels, weights, data.num_classes, ridges, groups)
+
+    trial = tried(ridges, specimens)
     fits = dict(zip(ridges, trial.fits(), strict=True))
     ridge = max(ridges, key=lambda ridge: fits[ridge].accuracy)
     kernel, bias, *_ = fits[ridge]
@@ -109,7 +122,24 @@ def solve_classifier(
     place.layer.set_weights(
         [np.diff(part) for part in solved] if place.layer.units == 1 else solved
     )
-    return ridge, {r: math.nan if trial.alone.any() else fit.accuracy for r, fit in fits.items()}
+    known = not trial.alone.any()
+    if known and specimens is None:
+        suspects = suspected_specimens(stored.feed.x, labels, sample)
+        if suspects is not None:
+            known = _agree(fits[ridge].accuracy, tried([ridge], suspects).fits()[0].accuracy)
+    return ridge, {r: fit.accuracy if known else math.nan for r, fit in fits.items()}
+
+
+def _agree(independent: float, grouped: float) -> bool:
+    if independent - grouped > _MOST_DOUBT:
+        warnings.warn(
+            "The images come in small groups that look alike, so their accuracy is unknown: about "
+            f"{grouped:.0%} if each group shows one specimen, and {independent:.0%} if all images "
+            "are independent. The classifier is fitted. Name each image's specimen with "
+            "`fit_ridge_classifier(..., groups=names)`, or pass `groups=range(len(y))`.",
+            stacklevel=4,
+        )
+    return independent - grouped <= _MOST_DOUBT
 
 
 def _classifier(model: keras.Model) -> Place:
@@ -141,6 +171,7 @@ def fit_ridge_classifier(
     x: Any,
     y: Any = None,
     *,
+    groups: Any = None,
     ridges: Sequence[float] = RIDGES,
     projection: InvariantProjection | None = None,
     batch_size: int = 32,
@@ -165,6 +196,8 @@ def fit_ridge_classifier(
             `(images, labels)` or `(images, labels, sample_weights)` batches. With over 10,000
             images, the classifier may have at most 25,000 inputs.
         y: Their labels, or `None` with a data set.
+        groups: A name or a number for each image's specimen, if several images show the same one.
+            A specimen's images are left out together. A data set must then keep its order.
         ridges: The L2 penalties to try, relative to the mean squared length of the centred
             features.
         projection: The layer that damped the first features; by default the model's own. Pass it
@@ -175,7 +208,8 @@ def fit_ridge_classifier(
     Returns:
         The leave-one-out mean per-class accuracy for each penalty, on at most about 10,000
         images. The classifier has the best of them. All are NaN if a class has only one distinct
-        image, which leaves none to test. They hold for layers that never saw these labels.
+        image or specimen, which leaves none to test, and without `groups`, if the images seem to
+        repeat their specimens. They hold for layers that never saw these labels.
 
     Examples:
         >>> x, y, _ = kc.data.sample_textures(16, per_class=8)
@@ -190,5 +224,6 @@ def fit_ridge_classifier(
     data = LabelledData(x, y, max(place.layer.units, 2), batch_size, None)
     ridges = checked_ridges(ridges, data, place.layer)
     projection = _projection(projection, model, place.layer.kernel.shape[0])
+    options = 1.0, projection, named_specimens(groups, len(data))
     with tempfile.TemporaryDirectory() as scratch:
-        return solve_classifier(place, data, ridges, Path(scratch), verbose, 1.0, projection)[1]
+        return solve_classifier(place, data, ridges, Path(scratch), verbose, *options)[1]

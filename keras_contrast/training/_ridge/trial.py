@@ -79,7 +79,8 @@ class Trial:
         return solution.left_out + np.where(self.alone[:, None], gains, self._handicaps)
 
     def _calibrated(self, solution: Solution) -> Fit:
-        scores = self._unseen_scores(solution)
+        # Where the features say nothing, rounding errors would still point to each image's class.
+        scores = self._unseen_scores(solution).round(9)
         centre = np.average(scores, 0, self._shares)
         spread = np.sqrt(np.average(np.square(scores - centre), 0, self._shares)).clip(1e-6)
         logits, bias = (scores - centre) / spread, -centre - self._mean @ solution.kernel

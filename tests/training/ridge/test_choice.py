@@ -12,6 +12,14 @@ pytestmark = pytest.mark.on("torch")
 Y = np.arange(120) % 4
 
 
+def test_a_network_that_knows_only_the_specimens_loses_once_they_are_named():
+    specimens = np.arange(120) % 24
+    x = np.hstack([normal(24, 60)[specimens], 2 * np.eye(4, 60, dtype="float32")[Y]])
+    x += np.repeat(np.float32([0.3, 0.7]), 60) * normal(120, 120, seed=1)
+    assert choose_features(halves(x), x, Y).accuracies["left",] > 0.95
+    assert choose_features(halves(x), x, Y, groups=specimens).names == ("right",)
+
+
 def halves(x):
     """Two networks, each of which reads half of the values. The second's are far larger."""
     width, images = x.shape[1] // 2, keras.Input(x.shape[1:])

@@ -92,16 +92,41 @@ def test_copies_do_not_vouch_for_random_labels(jitter, width):
     assert accuracy == pytest.approx(0.5, abs=0.13)
 
 
-@pytest.mark.parametrize("views", [2, 6])
-def test_views_of_one_specimen_do_not_vouch_for_random_labels(views):
-    specimens, y = np.tile(normal(90, 500), (views, 1)), np.arange(90 * views) % 3
-    _, accuracy = fitted(specimens + 0.8 * normal(*specimens.shape, seed=1), y)
+def views_of_specimens(views):
+    """Features, labels that say nothing, and the specimens' numbers."""
+    specimens = np.arange(90 * views) % 90
+    x = normal(90, 500)[specimens] + 0.8 * normal(len(specimens), 500, seed=1)
+    return x, specimens % 3, specimens
+
+
+@pytest.mark.parametrize("views", [2, 20])
+def test_named_views_of_one_specimen_do_not_vouch_for_random_labels(views):
+    x, y, specimens = views_of_specimens(views)
+    _, accuracy = fitted(x, y, groups=[f"tile {number}" for number in specimens])
     assert accuracy == pytest.approx(1 / 3, abs=0.13)
+    with pytest.raises(ValueError, match=r"groups\.shape"):
+        fitted(x, y, groups=specimens[1:])
 
 
-def test_the_kinds_within_a_class_are_no_specimens():
+@pytest.mark.parametrize("views", [2, 6])
+def test_unnamed_views_get_the_same_classifier_but_no_accuracy(views):
+    x, y, _ = views_of_specimens(views)
+    with pytest.warns(UserWarning, match="groups="):
+        predict, accuracy = fitted(x, y)
+    assert np.isnan(accuracy)
+    independent, accuracy = fitted(x, y, groups=range(len(y)))
+    assert accuracy > 0.8
+    new = normal(50, 500, seed=2)
+    assert (predict(new) == independent(new)).all()
+
+
+def test_large_kinds_within_a_class_are_no_specimens():
     kinds = np.arange(120) % 6
     assert fitted(normal(6, 500)[kinds] + 0.8 * normal(120, 500, seed=1), kinds % 2)[1] == 1
+
+
+def test_constant_features_score_by_chance():
+    assert fitted(np.ones((600, 8), "float32"), np.arange(600) % 3)[1] == pytest.approx(1 / 3)
 
 
 def test_few_labels_on_many_features_report_the_accuracy_of_new_images():
