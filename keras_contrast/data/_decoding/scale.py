@@ -76,7 +76,8 @@ class Scale:
         alpha = _to_unit(pixels[..., -1:], *((0, stored.white) if stored.white else bounds))
         over_black = image if stored.premultiplied else image * alpha
         over_white = (over_black + (1 - alpha)).clip(0, 1)
-        return over_black if 1 - over_white.min() < _FAINTEST < np.ptp(over_black) else over_white
+        is_light = 1 - over_white.mean() < _FAINTEST * alpha.mean()
+        return over_black if is_light and np.ptp(over_black) > _FAINTEST else over_white
 
 
 def _checked_range(value_range: Range) -> Range:

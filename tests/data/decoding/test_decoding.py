@@ -116,6 +116,13 @@ def test_light_drawing_on_transparency_lies_over_black(tmp_path, ink):
     assert_reads_as(tmp_path / "a.png", np.dstack([ink * GREY] * 3))
 
 
+def test_a_dark_speck_does_not_hide_a_white_drawing(tmp_path):
+    drawing = np.zeros((20, 20, 2))
+    drawing[5:15, 5:15], drawing[7, 7, 0] = 1, 0
+    Image.fromarray(quantised(drawing)).save(tmp_path / "a.png")
+    assert_allclose(load_images(tmp_path, grey=True)[0], drawing[..., :1])
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_transparent_value_is_white(tmp_path, dtype):
     Image.fromarray(quantised(GREY, dtype)).save(tmp_path / "a.png", transparency=0)
