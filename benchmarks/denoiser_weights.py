@@ -140,6 +140,6 @@ if __name__ == "__main__":
     parser.add_argument("--decay", type=float, default=0.4, help="the share with a falling rate")
     parser.add_argument("--batch", type=int, default=4, help="without --tuning")
     parser.add_argument("--tuning", action="store_true", help="train for the noise of devices")
-    parser.add_argument("--recordings", type=int, default=3500, help="simulated for --tuning")
+    parser.add_argument("--recordings", type=int, default=4500, help="simulated for --tuning")
     parser.add_argument("--from-shipped", action="store_true", help="start at the shipped weights")
     main(parser.parse_args())

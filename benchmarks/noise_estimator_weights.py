@@ -19,6 +19,8 @@ from keras_contrast.models.denoiser._noise_model import stabilized
 
 SIDES = (24, 32, 48, 64, 96, 96, 128, 128, 128, 160, 192, 256)
 CLEAN_SHARE, ROUND, STEPS = 0.17, 500, 6000
+# The rounds after so many have smooth noise.
+USUAL = 42
 # How far each regression leans upwards. In doubt the spectrum stays low, and spares texture.
 LEANS = {"curve": 0.3, "spectrum": -0.2}
 # What a clean photograph is said to have, in levels of 255.
@@ -27,7 +29,9 @@ FAINT = 0.6
 BANDS = np.array([1, 1.5, 2.5, 4, 6, 8, 10, 12.5, 15.5, 24]) / 16
 
 
-def windows(photograph: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def windows(
+    photograph: np.ndarray, random: np.random.Generator, smooth: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The same windows of a noisy picture and of its clean twin."""
     side = random.choice(SIDES)
     if random.random() < CLEAN_SHARE:
@@ -35,7 +39,7 @@ def windows(photograph: np.ndarray, random: np.random.Generator) -> tuple[np.nda
         noisy = (noisy @ devices.YCC[:1].T if random.random() < 0.35 else noisy).round()
         clean = noisy + FAINT * random.standard_normal(noisy.shape)
     else:
-        noisy, clean = devices.recording(photograph, side, random)
+        noisy, clean = devices.recording(photograph, side, random, smooth)
     both = np.lib.stride_tricks.sliding_window_view(np.stack([noisy, clean]), (16, 16), (1, 2))
     both = both[:, ::7, ::7].reshape(2, -1, *both.shape[3:]).astype("float64")
     return both[:, _windows.usable(both[0])]
@@ -64,7 +68,9 @@ def measured(rows: Callable, photographs: list, rounds: range, folder: Path) -> 
         if not (path := folder / f"{rows.__name__}-{seed}.npy").exists():
             random, found = np.random.default_rng([seed, *rows.__name__.encode()]), []
             while len(found) < ROUND:
-                noisy, clean = windows(photographs[random.integers(len(photographs))], random)
+                noisy, clean = windows(
+                    photographs[random.integers(len(photographs))], random, seed > USUAL
+                )
                 if not any(map(_windows.is_drawn, _windows.centres(noisy).swapaxes(0, 1))):
                     found.append(rows(noisy, clean))
             np.save(folder / "draft.npy", np.vstack(found).astype("float32"))
@@ -110,7 +116,7 @@ def main(args: argparse.Namespace) -> None:
     # The second regression learns from the first one's curves.
     _estimation._weights = lambda: weights
     for name, rows, rounds, size in (
-        ("curve", curve_rows, args.rounds // 7, (len(_estimation._BINS) - 1, 1, 64)),
+        ("curve", curve_rows, args.rounds // 8, (len(_estimation._BINS) - 1, 1, 64)),
         ("spectrum", spectrum_rows, args.rounds, (1, len(BANDS) - 1, 96)),
     ):
         if not (path := args.output / f"{name}.npz").exists():
@@ -125,5 +131,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of JPEGs of at least 256×256 pixels")
     parser.add_argument("--output", type=Path, default=Path("outputs/noise-estimator"))
-    parser.add_argument("--rounds", type=int, default=42, help=f"of {ROUND} pictures each")
+    parser.add_argument("--rounds", type=int, default=48, help=f"of {ROUND} pictures each")
     main(parser.parse_args())

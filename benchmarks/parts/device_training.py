@@ -1,5 +1,6 @@
 """Training a denoiser's tuning on the planes that `denoise` makes of simulated recordings."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 from parts import devices
-from scipy import ndimage
+from scipy import fft, ndimage
 
 import keras_contrast as kc
 from keras_contrast.models.denoiser import _device_noise, _noise_model, _planes, _windows
@@ -15,9 +16,11 @@ from keras_contrast.models.denoiser import _device_noise, _noise_model, _planes,
 # A picture's coarse copy is one crop.
 CROP, SIDE = 48, 192
 SHELF, COARSE_SHARE = 250, 0.3
+# The shelves after so many have smooth noise, whose true spectrum is given.
+USUAL = 14
 # In levels of 255: the photographs' own grain, and noise that is not worth the time.
 GRAIN, FAINT = 4, 2
-# Real blotchy noise is stronger than its estimate, by up to this much in the logarithm.
+# A real camera's blotches are stronger than their estimate, by up to this much in the logarithm.
 SHORTFALL = 0.45
 # A batch: the first planes of colour pictures and of grey ones, then another plane of the former.
 COLOUR, GREY = 3, 2
@@ -41,13 +44,25 @@ def _scale(pair: list, noise: kc.models.NoiseModel, index: int, coarse: bool) ->
     return np.float16(maps), np.float32(weights), _device_noise.traits(noise, index, coarse)
 
 
-def _picture(photograph: np.ndarray, random: np.random.Generator) -> list | None:
+def _with_true_spectra(noise: kc.models.NoiseModel, pair: list) -> kc.models.NoiseModel:
+    powers = fft.dctn(pair[0] - pair[1], axes=(1, 2), norm="ortho") ** 2
+    radii = np.hypot(*np.indices((SIDE, SIDE))) / (2 * SIDE)
+    rings = [np.abs(radii - frequency) < 0.015 for frequency in noise.frequencies]
+    spectra = np.transpose([powers[:, ring].mean(1) ** 0.5 for ring in rings])
+    size = np.sqrt(powers.mean())
+    spectra = np.maximum(spectra / size, 1e-3) * (noise.spectra > 0)
+    return dataclasses.replace(noise, deviations=noise.deviations * size, spectra=spectra)
+
+
+def _picture(photograph: np.ndarray, random: np.random.Generator, smooth: bool) -> list | None:
     """For both scales, the first plane and at most one other."""
-    pair = devices.recording(photograph, SIDE, random)
+    pair = devices.recording(photograph, SIDE, random, smooth)
     if np.std(pair[0] - pair[1]) < FAINT:
         return None
     if _noise_model.is_white(noise := kc.models.estimate_noise(pair[0])):
         return None
+    if smooth:
+        noise = _with_true_spectra(noise, [_noise_model.stabilized(noise, x) for x in pair])
     first, *others = _device_noise.noisy_planes(noise)
     indices = [first, *random.permutation(others)[:1].tolist()]
     pair = [_noise_model.stabilized(noise, picture) for picture in pair]
@@ -70,21 +85,23 @@ def recordings(photographs: list[np.ndarray], count: int, folder: Path) -> list:
             random, shelf = np.random.default_rng(seed), np.empty(SHELF, object)
             for place in range(SHELF):
                 while shelf[place] is None:
-                    shelf[place] = _picture(scene(random.integers(len(photographs))), random)
+                    index = random.integers(len(photographs))
+                    photograph = photographs[index] if seed >= USUAL else scene(index)
+                    shelf[place] = _picture(photograph, random, seed >= USUAL)
             np.save(folder / "draft.npy", shelf)
             (folder / "draft.npy").replace(path)
-        found.extend(np.load(path, allow_pickle=True))
+        found += [(scales, seed >= USUAL) for scales in np.load(path, allow_pickle=True)]
     return found
 
 
-def _crops(picture: list, random: np.random.Generator) -> list[tuple]:
-    planes, view = picture[int(random.random() < COARSE_SHARE)], random.integers(8)
+def _crops(scales: list, is_exact: bool, random: np.random.Generator) -> list[tuple]:
+    planes, view = scales[int(random.random() < COARSE_SHARE)], random.integers(8)
     top, left = random.integers(len(planes[0][0]) - CROP + 1, size=2)
     # The other plane stands for two.
     weights = [plane[1] * np.sqrt(count) for count, plane in enumerate(planes, 1)]
     size = np.sqrt(np.square(weights).mean((1, 2)).sum())
     steepness = np.clip((planes[0][2][0] - planes[0][2][8]) / 2, 0, 1)
-    gain = np.exp(random.uniform(0, SHORTFALL) * steepness)
+    gain = np.exp(random.uniform(0, SHORTFALL) * steepness * (len(planes) > 1 and not is_exact))
     crops = (
         np.rot90(maps[top : top + CROP, left : left + CROP], view) * np.float32([gain, gain, 1])
         for maps, _, _ in planes
@@ -97,10 +114,10 @@ def _crops(picture: list, random: np.random.Generator) -> list[tuple]:
 
 def batches(pictures: list, count: int, seed: int):
     random = np.random.default_rng(seed)
-    kinds = [[picture for picture in pictures if len(picture[0]) == n] for n in (2, 1)]
+    kinds = [[picture for picture in pictures if len(picture[0][0]) == n] for n in (2, 1)]
     for _ in range(count):
         colour, grey = (
-            [_crops(kind[index], random) for index in random.integers(len(kind), size=size)]
+            [_crops(*kind[index], random) for index in random.integers(len(kind), size=size)]
             for kind, size in zip(kinds, (COLOUR, GREY), strict=True)
         )
         rows = [planes[0] for planes in colour + grey] + [planes[1] for planes in colour]

@@ -71,6 +71,14 @@ def white(x: np.ndarray, random: Random) -> Pair:
     return x + sigma * _normal(x, random), x
 
 
+def filtered(x: np.ndarray, random: Random) -> Pair:
+    """Gaussian noise that is far smoother than the picture."""
+    shared = random.choice([0, 0, 1, 3]) * _normal(x[..., :1], random)
+    noise = blurred(np.float32(shared + _normal(x, random)), between(random, 0.5, 2.2))
+    noise = noise / noise.std() + between(random, 0.003, 0.2) * _normal(x, random)
+    return x + between(random, 4, 30) * noise, x
+
+
 def _dots(shape: tuple[int, ...], random: Random) -> np.ndarray:
     seeds = (random.random(shape) < between(random, 5e-4, 6e-3)) * random.uniform(0.3, 1, shape)
     seeds[shape[0] // 2, shape[1] // 2] = 1
@@ -173,12 +181,20 @@ def _jpeg(x: np.ndarray, random: Random) -> np.ndarray:
     return np.atleast_3d(np.asarray(Image.open(file), "float32"))
 
 
-def recording(photograph: np.ndarray, side: int, random: Random) -> Pair:
-    """A noisy picture from a random device, perhaps resized or compressed, and its clean twin."""
-    device = random.choice([white, microscope, camera], p=[0.17, 0.23, 0.6])
-    grey = random.random() < {white: 0.55, microscope: 0.85, camera: 0.12}[device]
-    zoom = between(random, 0.7, 2.2) if random.random() < 0.15 else 1
-    x = scene(photograph, round(side / zoom), random, 0.7 if device is white else 0.25)
+def recording(photograph: np.ndarray, side: int, random: Random, smooth: bool = False) -> Pair:
+    """A noisy picture from a random device, perhaps resized or compressed, and its clean twin.
+
+    `smooth` noise is filtered or much enlarged, as in oversampled scans.
+    """
+    if smooth:
+        device = random.choice([filtered, white, microscope], p=[0.6, 0.25, 0.15])
+        grey, zoom = random.random() < 0.55, 1 if device is filtered else between(random, 2, 4)
+    else:
+        device = random.choice([white, microscope, camera], p=[0.17, 0.23, 0.6])
+        grey = random.random() < {white: 0.55, microscope: 0.85, camera: 0.12}[device]
+        zoom = between(random, 0.7, 2.2) if random.random() < 0.15 else 1
+    is_plain = device in (white, filtered)
+    x = scene(photograph, round(side / zoom), random, 0.7 if is_plain else 0.25)
     pair = device(x @ YCC[:1].T if grey and device is not camera else x, random)
     if grey and device is camera:
         pair = [picture @ YCC[:1].T for picture in pair]
@@ -186,7 +202,8 @@ def recording(photograph: np.ndarray, side: int, random: Random) -> Pair:
         [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS]
     )
     noisy, clean = (resized(np.float32(picture), side, int(method)) for picture in pair)
-    if device is white and random.random() < 0.5:
+    if is_plain and random.random() < 0.5:
         return noisy, clean
-    noisy = _jpeg(noisy, random) if random.random() < 0.25 else noisy.clip(0, 255).round()
+    is_jpeg = random.random() < 0.25 and not smooth
+    noisy = _jpeg(noisy, random) if is_jpeg else noisy.clip(0, 255).round()
     return noisy, clean.clip(0, 255)

@@ -11,7 +11,7 @@ from keras_contrast.models.denoiser._noise_model import NoiseModel
 
 # Real noise has heavy tails, and the rest of it would be taken for detail. So it is overstated,
 # and not quite whitened.
-_CAUTION, _WHITENING = 1.1, 0.9
+_CAUTION, _WHITENING = 1.17, 0.9
 # Blotches that the local mean lets through are found at this fraction of the size.
 _COARSE = 4
 # The side of the areas whose brightness is restored.
@@ -87,7 +87,7 @@ def lost_brightness(noise: NoiseModel, pixels: Array, clean: Array) -> Array:
     for c in np.flatnonzero(noise.deviations[:, 0]).tolist():
         deviations = np.interp(clean[..., c], noise.levels[c], noise.deviations[c])
         errors = ((pixels[..., c] - clean[..., c]) / deviations).astype("float32")
-        shifts = _wide_mean(errors)
+        shifts = _wide_mean(errors * deviations) / _wide_mean(deviations)
         if len(noisy_planes(noise)) > 2:
             # A smooth sign, as whole levels make the median jump. Gaussian noise gives zero.
             shifts += _wide_mean(1.7 * (np.tanh(3 * errors) - 0.76 * errors)).clip(0)

@@ -25,9 +25,11 @@ _BINS = (0, 0.03, 0.1, 0.22, 0.36, 0.5, 0.64, 0.78, 0.89, 0.96, 0.99, 1)
 # A curve or a spectrum that varies by less than this, in its logarithm, is taken to be level.
 _LEVEL = 0.06
 # In fewer windows, as of a thumbnail, only white noise of one level can be told from texture.
-_FEW_WINDOWS = 20
+_FEW_WINDOWS = 50
 # The regression has seen few inputs beyond this, such as a step of a thousand deviations gives.
 _FAMILIAR = 3.5
+# A window that spans this many times the usual range holds such a step, and is left out.
+_STEP = 50
 
 
 @functools.cache
@@ -164,6 +166,8 @@ def curves(windows: Array) -> NoiseModel:
 def by_frequency(windows: Array, noise: NoiseModel) -> tuple[Array, Array, Array]:
     """The planes, and for each that varies the regression's inputs and their reference."""
     even = np.moveaxis(stabilized(noise, np.moveaxis(windows, 1, -1)), 0, 1)
+    spans = np.ptp(even, axis=(2, 3)).max(1)
+    even = even[spans <= _STEP * np.median(spans)]
     scales = [_windows.waves(blocks) for blocks in (_windows.centres(even), _windows.halved(even))]
     planes, count = _varied_planes(scales[0])
     energies = [_floored(_windows.energies(planes.T[:count] @ waves)) for waves in scales]

@@ -42,6 +42,7 @@ class NoiseModel:
             object.__setattr__(self, name, np.array(values, "float64"))
         if not (
             self.levels.ndim == 2
+            and self.levels.size
             and self.levels.shape == self.deviations.shape == self.measured.shape
             and self.planes.shape == (self.channels, self.channels)
             and self.spectra.shape == (self.channels, len(self.frequencies))
@@ -98,7 +99,8 @@ class NoiseModel:
 
 def is_white(noise: NoiseModel) -> bool:
     """Whether it is the same at every frequency and brightness."""
-    return not (np.ptp(noise.spectra, axis=1).any() or np.ptp(noise.deviations, axis=1).any())
+    varies = np.ptp(noise.spectra, axis=1).any() or np.ptp(noise.deviations, axis=1).any()
+    return not (varies and noise.deviations.any())
 
 
 def stabilized(noise: NoiseModel, pixels: Array) -> Array:

@@ -15,7 +15,7 @@ from skimage import restoration
 from support import array, normal
 
 from keras_contrast import data
-from keras_contrast.models import Denoiser, estimate_noise, pretrained_denoiser
+from keras_contrast.models import Denoiser, NoiseModel, estimate_noise, pretrained_denoiser
 from keras_contrast.models.denoiser import _adaptive_lista, _planes, _restoration
 
 pytestmark = pytest.mark.on("torch")
@@ -147,9 +147,17 @@ def test_a_border_changes_nothing(model, fill, shape):
     assert psnr((restored[~border] - 2000) / 1000, GREY[~border]) > psnr(NOISY) + 7.5
 
 
-def test_an_enlarged_picture_is_denoised(model):
-    clean, noisy = (ndimage.zoom(x[:64, :64], 1.5) for x in (GREY, NOISY))
-    assert psnr(model.denoise(noisy, views=1), clean) > psnr(noisy, clean) + 7
+@pytest.mark.parametrize(("zoom", "gain"), [(1.5, 7), (3, 5)])
+def test_an_enlarged_picture_is_denoised(model, zoom, gain):
+    clean, noisy = (ndimage.zoom(x[:64, :64], zoom) for x in (GREY, NOISY))
+    assert psnr(model.denoise(noisy, views=1), clean) > psnr(noisy, clean) + gain
+
+
+def test_an_exact_model_of_smooth_noise_spares_the_detail(model):
+    spectrum = 3.2 * np.exp(-2 * (0.9 * np.pi * NoiseModel.frequencies) ** 2) + 0.02
+    noise = NoiseModel([[0, 1]], [[0.05, 0.05]], [[1]], [spectrum], [[0, 0]])
+    noisy = GREY + 0.05 * correlated(96, 96)
+    assert psnr(model.denoise(noisy, noise=noise, views=1)) > psnr(noisy) + 2.5
 
 
 @pytest.mark.parametrize("quality", [75, 90])
@@ -160,7 +168,7 @@ def test_a_noisy_jpeg_needs_no_sigma(model, quality):
     assert psnr(model.denoise(noisy, views=1)) > psnr(model.denoise(noisy, 0.05, views=1)) - 0.3
 
 
-@pytest.mark.parametrize("side", [9, 32])
+@pytest.mark.parametrize("side", [9, 32, 56])
 def test_clean_thumbnails_stay_clean(model, side):
     for photograph in (skimage.data.astronaut(), skimage.data.camera(), skimage.data.coffee()):
         small = np.asarray(Image.fromarray(photograph).resize((side, side)))
@@ -216,9 +224,13 @@ def test_a_tone_curve_does_not_darken_the_result(model):
     assert abs(np.mean(clean - model.denoise(noisy, views=1))) < darkening / 2 > 0.005
 
 
-@pytest.mark.parametrize("light", [COLOUR, GREY], ids=["colour", "grey"])
+@pytest.mark.parametrize(
+    "light",
+    [1 + 10 * COLOUR, 1 + 10 * GREY, 200 * (GREY - 0.7).clip(0)],
+    ids=["rgb", "grey", "dark"],
+)
 def test_counted_photons_keep_their_mean(model, light):
-    counts = np.random.default_rng(0).poisson(1 + 10 * light).astype("float32")
+    counts = np.random.default_rng(0).poisson(light).astype("float32")
     assert model.denoise(counts, views=1).mean() == pytest.approx(counts.mean(), rel=0.01)
 
 

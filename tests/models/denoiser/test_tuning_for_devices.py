@@ -12,7 +12,7 @@ from support import array, normal
 from keras_contrast.models import Denoiser
 
 pytestmark = pytest.mark.on("torch")
-BLOTCHES = ndimage.gaussian_filter(normal(64, 64, 3), 0.9, axes=(0, 1))
+BLOTCHES = ndimage.gaussian_filter(normal(72, 72, 3), 0.9, axes=(0, 1))
 
 
 def tuned():
