@@ -19,7 +19,7 @@ def accuracies(features: np.ndarray, y: np.ndarray, unseen: np.ndarray, truth: n
     for count in LABELS:
         few, _ = kc.data.split_per_class(y, count, seed=0)
         head = keras.Sequential([keras.layers.Dense(3)])
-        kc.training.fit_ridge_classifier(head, features[few], y[few], verbose=0)
+        kc.training.fit_ridge_classifier(head, features[few], y[few], groups=few, verbose=0)
         kernel, bias = head.get_weights()
         curve.append(100 * kc.data.mean_per_class_accuracy(truth, unseen @ kernel + bias))
     return curve

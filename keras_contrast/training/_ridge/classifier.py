@@ -126,7 +126,8 @@ def solve_classifier(
     if known and specimens is None:
         suspects = suspected_specimens(stored.feed.x, labels, sample)
         if suspects is not None:
-            known = _agree(fits[ridge].accuracy, tried([ridge], suspects).fits()[0].accuracy)
+            grouped, chance = tried([ridge], suspects).fits()[0].accuracy, 1 / len(set(labels))
+            known = _agree(fits[ridge].accuracy, max(grouped, chance))
     return ridge, {r: fit.accuracy if known else math.nan for r, fit in fits.items()}
 
 

@@ -31,7 +31,7 @@ def suspected_specimens(features: Any, labels: Array, rows: Array) -> Array | No
 
     Those may be views of one specimen, or a kind within their class. Features cannot tell which.
     """
-    from scipy.sparse import csgraph
+    from scipy.sparse import csgraph, csr_array
 
     directions = np.random.default_rng(0).normal(size=(features.shape[1], _SKETCH_WIDTH))
     points = np.concatenate([features[rows[part]] @ directions for part in pieces(len(rows))])
@@ -47,7 +47,7 @@ def suspected_specimens(features: Any, labels: Array, rows: Array) -> Array | No
 
     specimens, shares = np.arange(len(labels)), []
     for members in classes:
-        found = csgraph.connected_components(_likeness(points[members]) > least)[1]
+        found = csgraph.connected_components(csr_array(_likeness(points[members]) > least))[1]
         sizes, firsts = np.bincount(found)[found], np.unique(found, return_index=True)[1]
         grouped = (sizes > 1) & (sizes <= min(_MOST_VIEWS, len(members) - 1))
         specimens[rows[members[grouped]]] = rows[members[firsts[found[grouped]]]]

@@ -27,6 +27,7 @@ def reference(x, guide, traits, plain, weights):
     synthesis, analysis, thresholds, couplings, gains = (
         stack + offset.reshape(stack.shape) for stack, offset in zip(plain, weights, strict=False)
     )
+    x, guide = x.astype("float64"), guide.astype("float64")
     features, hidden, by_traits, to_scales, guidance = weights[5:]
 
     def analyze(bank, image):
