@@ -63,6 +63,13 @@ class _Hints(NamedTuple):
     context: Context
 
 
+def _tuned(steps: _Step, tuning: DeviceTuning) -> tuple[_Step, Context]:
+    offsets, context = tuning.values()
+    pairs = zip(steps, offsets, strict=True)
+    steps = _Step(*(plain + ops.reshape(offset, plain.shape) for plain, offset in pairs))
+    return steps._replace(threshold=magnitude(steps.threshold)), context
+
+
 def _reconstruct(
     images: Tensor, steps: _Step, stride: int, hints: _Hints | None = None, inside: Tensor = None
 ) -> Tensor:
@@ -144,13 +151,14 @@ class AdaptiveLISTA(UnrolledLISTA):
     def reconstruct_tuned(
         self, tuning: DeviceTuning, images: Tensor, guides: Tensor, traits: Tensor
     ) -> Tensor:
-        steps, context = self._tuned_steps(tuning)
+        steps, context = _tuned(self._all_steps(), tuning)
         return _reconstruct(images, steps, self._stride, _Hints(guides, traits, context))
 
     def for_tiles(self, tuning: DeviceTuning) -> Network:
         """The present weights as a function that is compiled for each shape of tile."""
         with _backend.without_gradients():
-            plain, (tuned, context) = self._all_steps(), self._tuned_steps(tuning)
+            plain = self._all_steps()
+            tuned, context = _tuned(plain, tuning)
 
         def reconstruct(layers: Array, traits: Array | None) -> Array:
             tensor = functools.partial(ops.convert_to_tensor, dtype=self.variable_dtype)
@@ -160,12 +168,6 @@ class AdaptiveLISTA(UnrolledLISTA):
             return _batches.to_numpy(clean)[0, :, :, 0]
 
         return reconstruct
-
-    def _tuned_steps(self, tuning: DeviceTuning) -> tuple[_Step, Context]:
-        offsets, context = tuning.values()
-        pairs = zip(self._all_steps(), offsets, strict=True)
-        steps = _Step(*(plain + ops.reshape(offset, plain.shape) for plain, offset in pairs))
-        return steps._replace(threshold=magnitude(steps.threshold)), context
 
     def _all_steps(self) -> _Step:
         synthesis, analysis, sizes = map(ops.stack, zip(*self._stages(), strict=True))
