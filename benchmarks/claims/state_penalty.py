@@ -18,7 +18,7 @@ import keras_contrast as kc
 PLACES, LAMBDAS = ("before", "after"), (0.0, 0.4, 4.0)
 ROW = tables.find_row(2, 2)
 BUDGET = tables.budget(2, ROW)._replace(dropout=0.0, weight_decay=0.0)
-HELD_OUT, MEASURED = 5000, 256
+IMAGES, HELD_OUT, MEASURED = 15_000, 5000, 256
 # A tanh gives no exact zeros. A bound relative to the states is not fooled by a smaller gain.
 FAINT = 0.1
 
@@ -63,10 +63,9 @@ def measure(
 def run(args: argparse.Namespace) -> None:
     whole = splits.cifar10(args.data)
     x, y = whole.train
-    split = whole._replace(
-        train=(x[:-HELD_OUT], y[:-HELD_OUT]), test=(x[-HELD_OUT:], y[-HELD_OUT:])
-    )
+    split = whole._replace(train=(x[:IMAGES], y[:IMAGES]), test=(x[-HELD_OUT:], y[-HELD_OUT:]))
     for seed, place, lambda_l1 in itertools.product(args.seeds, PLACES, LAMBDAS):
         name = f"penalty-{place}-{lambda_l1:g}-seed-{seed}"
         trial = functools.partial(measure, split, place, lambda_l1, seed, args.work / name)
-        records.recorded(args.results / "recognition" / name, BUDGET.settings(ROW), trial)
+        settings = BUDGET.settings(ROW) | {"images": IMAGES}
+        records.recorded(args.results / "recognition" / name, settings, trial)
