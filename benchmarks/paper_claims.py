@@ -1,9 +1,9 @@
 """Trials of the claims of Jarrett et al., each under the conditions in which it could show."""
 
-from claims import few_labels, state_penalty
+from claims import few_labels, label_term, state_penalty
 from parts import records
 
-TRIALS = {"few-labels": few_labels, "state-penalty": state_penalty}
+TRIALS = {"few-labels": few_labels, "state-penalty": state_penalty, "label-term": label_term}
 
 if __name__ == "__main__":
     parser = records.parser(__doc__)

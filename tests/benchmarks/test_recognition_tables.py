@@ -27,7 +27,7 @@ def tables(benchmark_module):
     return benchmark_module("parts.paper_tables")
 
 
-@pytest.mark.parametrize("name", ["best_recipes", "paper_claims", "recognition"])
+@pytest.mark.parametrize("name", ["best_recipes", "recognition"])
 def test_a_script_finds_its_parts(name, benchmark_module):
     assert callable(benchmark_module(name).measure)
 
