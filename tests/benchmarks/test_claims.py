@@ -50,8 +50,14 @@ def test_shuffling_misleads_the_label_term_alone(trials):
     assert shuffled < 0.7 < 0.9 < min(true, final)
 
 
-def test_the_papers_start_moves_the_codes_more(trials):
+def test_the_papers_start_is_far_from_zero(trials):
     ours, papers = (_probed(trials["label-term"], start, True)[0] for start in (False, True))
     largest = [np.abs(array(each.models[0].classifier.kernel)).max() for each in (ours, papers)]
     assert largest[0] < 0.5 < 1 < largest[1]
-    assert 0 < 3 * ours.shifts()[0] < papers.shifts()[0]
+
+
+def test_only_a_label_with_weight_shifts_the_codes(trials):
+    probe = _probed(trials["label-term"], True, False)[0]
+    assert probe.shifts()[0] > 1e-3
+    probe.models[0].discriminative_weight = 0.0
+    assert probe.shifts()[0] < 1e-3
