@@ -33,7 +33,7 @@ def near_relu() -> Layer:
 
 ACTIVATIONS: dict[str, Slot] = {
     "relu": lambda: normalized(ReLU()),
-    "logistic": lambda: normalized(Rescaling(4), layers.SymmetricLogistic(4)),
+    "logistic": lambda: normalized(Rescaling(3, 3), layers.SymmetricLogistic(6), Rescaling(4)),
     "threshold": lambda: normalized(layers.ThresholdPower(0.25, 1.01)),
     "threshold-shifted": lambda: normalized(layers.ThresholdPower(1, 1.01), shift=1),
     "learned": lambda: normalized(near_relu()),

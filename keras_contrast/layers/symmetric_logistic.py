@@ -12,7 +12,8 @@ class SymmetricLogistic(DeadZoneLayer):
     """`σ(u − u0) + σ(−u − u0)`, elementwise: Eq. 11 of Gutmann and Hyvärinen.
 
     The default suits `ContrastiveNoise`, whose responses are several units wide. After a
-    `BatchNormalization` it is nearly constant, so use `Rescaling(4)` and `SymmetricLogistic(4)`.
+    `BatchNormalization` it is nearly constant, so use `Rescaling(3, 3)`, `SymmetricLogistic(6)`
+    and `Rescaling(4)`: the offset favours one sign, and the last factor gives a ReLU's range.
 
     Args:
         u0: Half the width of the zone where the output is near zero; at least 0.
