@@ -74,6 +74,8 @@ class Budget(NamedTuple):
     chroma_offset: float | None = None
     # With ridges the classifier is solved in closed form.
     ridges: tuple[float, ...] | None = None
+    # With cells, the classifier's weights on a map are a smooth sum of cells × cells Gaussians.
+    cells: int | None = None
     # Further arguments of `Pretraining`, for each stage.
     pretraining: tuple[Options, ...] | None = None
 
@@ -104,6 +106,7 @@ CHANGEABLE = {
     "dropout": float,
     "chroma_offset": float,
     "classifier": str,
+    "cells": int,
 }
 
 
@@ -118,7 +121,7 @@ def preprocessing(table: int, split: splits.Split, budget: Budget) -> keras.laye
 def network(
     table: int, row: Row, split: splits.Split, budget: Budget, seed: int, lambda_l1: float
 ) -> kc.models.Recognizer:
-    return NETWORKS[table](
+    model = NETWORKS[table](
         encoder=row.encoder,
         pooling=row.pooling,
         normalize=row.normalize,
@@ -129,6 +132,10 @@ def network(
         dropout=budget.dropout,
         seed=seed,
     )
+    if budget.cells is None:
+        return model
+    steps = [*model.stages, kc.layers.GaussianPool(budget.cells, 0.75)]
+    return kc.models.Recognizer(steps, split.classes, preprocessing=model.preprocessing, seed=seed)
 
 
 def train(
@@ -139,12 +146,14 @@ def train(
     checkpoint_dir: Path | None = None,
     verbose: int = 1,
 ) -> dict[str, dict[str, list[float]]]:
-    options = budget.pretraining or [{}] * len(model.stages)
+    options, last = budget.pretraining or [{}] * len(model.stages), ""
+    if budget.cells:
+        options, last = [*options, {}], "R"
     return kc.training.fit_protocol(
         model,
         *data,
         # The network has its penalty already, and `L1` would replace one of zero.
-        row.protocol.replace("L1", ""),
+        row.protocol.replace("L1", "") + last,
         epochs=budget.epochs,
         batch_size=budget.batch_size,
         learning_rate=budget.learning_rate,
@@ -177,6 +186,7 @@ def budget(table: int, row: Row, **changes: Any) -> Budget:
         "dropout": has_steps,
         "patches": row.pretrains,
         "chroma_offset": table == 2,
+        "cells": table == 3,
     }
     for key in changes:
         if not applies[key]:

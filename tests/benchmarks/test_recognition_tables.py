@@ -86,3 +86,13 @@ def test_the_papers_classifier_is_on_offer(tables):
     assert tables.budget(1, tables.find_row(1, 6), classifier="logistic", epochs=3).ridges is None
     with pytest.raises(ValueError, match="--classifier ridge does not apply"):
         tables.budget(2, tables.find_row(2, 1), classifier="ridge")
+
+
+def test_cells_smooth_the_classifier_of_table_3(tables):
+    x, y, _ = data.sample_textures(32, per_class=2)
+    row = tables.find_row(3, 1)._replace(protocol="RR")
+    budget = tables.budget(3, row, cells=7)
+    model = tables.network(3, row, tables.splits.Split((x, y), None, 3), budget, 0, 0.0)
+    tables.train(model, row, (x, y), budget, verbose=0)
+    assert model.classifier.kernel.shape == (7 * 7 * 128, 3)
+    assert tables.splits.score(model, (x, y)) == 100
