@@ -47,9 +47,6 @@ def _chosen_features(
         (name,) = networks
         return kc.training.FeatureChoice(networks[name], (name,), {}, 0.0)
     choice = kc.training.choose_features(networks, images[: len(labels)], labels)
-    for names, accuracy in choice.accuracies.items():
-        if not np.isnan(accuracy):
-            print(f"Cross-validated, {' + '.join(names)}: {accuracy:.1%}")
     print(f"Chosen features: {' + '.join(choice.names)}")
     return choice
 
@@ -96,4 +93,6 @@ def run(args: argparse.Namespace, skipped: Skipped) -> None:
         print("Expected accuracy: unknown, as that needs two different pictures of each class,")
         print("and only one picture of each specimen.")
     else:
+        for parts, tried in choice.accuracies.items():
+            print(f"Cross-validated, {' + '.join(parts)}: {tried:.1%}")
         print(f"Expected accuracy: {accuracy:.1%}, as the mean over {len(names)} classes.")

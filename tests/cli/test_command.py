@@ -122,6 +122,7 @@ def test_a_classifier_goes_from_raw_pixels_to_named_classes(option, capsys, monk
     assert command(f"fit-classifier in --model m/a.keras --unlabelled new --size 16 {option}") == 3
     printed = capsys.readouterr().out
     assert "Chosen features: " in printed
+    assert "Cross-validated, texture + small: " in printed
     assert "Expected accuracy" in printed
     assert command("predict new --model m/a.keras --output out") == 0
 
@@ -134,6 +135,21 @@ def test_a_classifier_goes_from_raw_pixels_to_named_classes(option, capsys, monk
     raw = np.stack([read(Path("new", row["file"]))[..., None] for row in rows])
     probabilities = [float(row["probability"]) for row in rows]
     assert_allclose(model.predict(raw, verbose=0).max(1), probabilities, atol=2e-3)
+
+
+def test_repeated_specimens_get_no_flattering_accuracy(capsys, monkeypatch):
+    pretrain = kc.training.pretrain
+    quick = {"method": "kmeans", "patches": 1000}
+    monkeypatch.setattr(kc.training, "pretrain", lambda *a, **k: pretrain(*a, **k | quick))
+    random = np.random.default_rng(0)
+    for specimen, scene in enumerate(random.uniform(0.2, 0.8, (12, 16, 16))):
+        for view in range(4):
+            write(f"in/{specimen % 2}/{specimen}-{view}.png", random.normal(scene, 0.04))
+    with pytest.warns(UserWarning, match="look alike"):
+        assert command("fit-classifier in --model a.keras") == 0
+    printed = capsys.readouterr().out
+    assert "Expected accuracy: unknown" in printed
+    assert "%" not in printed
 
 
 def test_plain_colours_are_classified_without_texture(capsys, monkeypatch):
