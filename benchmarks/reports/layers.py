@@ -12,7 +12,7 @@ _ACTIVATIONS = {
     "threshold": "`ThresholdPower(0.25, 1.01)`",
     "shrink-relu": "`SmoothShrink()`, ReLU",
     "shrink-abs": "`SmoothShrink()`, `AbsRectifier()`",
-    "logistic": "`Rescaling(4)`, `SymmetricLogistic(4)`",
+    "logistic": "`Rescaling(3, 3)`, `SymmetricLogistic(6)`, `Rescaling(4)`",
     "learned-paper": "`LearnedNonlinearity()`",
     "threshold-paper": "`ThresholdPower()`",
     "logistic-paper": "`SymmetricLogistic()`",

@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from parts.paper_tables import TABLES
 from parts.records import load, scores
@@ -91,6 +91,66 @@ def few_label_claims() -> Rows:
         for run in load(f"recognition/few-{labels}-{start}"):
             accuracies = (f"{run['scores'][key]:.1f}" for key in ("frozen", "fine_tuned"))
             yield [f"{labels:,}", start, *accuracies, f"{run['scores']['rate']:g}"]
+
+
+def smooth_classifier() -> Rows:
+    yield ["Row", "Paper", "Ridge", "With `--cells 7`", "Its validation"]
+    for number, row in enumerate(TABLES[3], 1):
+        plain, smooth = (_runs(3, number, changes=changes) for changes in ("", "cells-7-"))
+        tests = (_summary(runs, "test") for runs in (plain, smooth))
+        yield [number, f"{row.paper:.1f}", *tests, _summary(smooth, "validation")]
+
+
+def _seeds(name: str) -> list[dict]:
+    return [run["scores"] for run in load(f"recognition/{name}-seed-*")]
+
+
+def _validation(runs: list[dict]) -> str:
+    return f"{statistics.mean(run['validation'] for run in runs):.1f}"
+
+
+def _gain(runs: list[dict], controls: list[dict]) -> str:
+    gains = [a["validation"] - b["validation"] for a, b in zip(runs, controls, strict=True)]
+    return f"{statistics.mean(gains):+.1f} ± {statistics.stdev(gains):.1f}"
+
+
+def _by_stage(runs: Iterable[list[float]], style: str) -> str:
+    return "; ".join(format(statistics.mean(stage), style) for stage in zip(*runs, strict=True))
+
+
+def state_penalty() -> Rows:
+    yield ["Penalty", "λ_L1", "Accuracy", "Gain", "Mean size", "Zeros", "Faint states"]
+    places = {"after": 'After `floor="mean"`', "before": "Before `floor=1`"}
+    for place, weight in itertools.product(places, ("0", "0.4", "4")):
+        runs, controls = _seeds(f"penalty-{place}-{weight}"), _seeds(f"penalty-{place}-0")
+        states = (
+            _by_stage(([stage[key] for stage in run["states"]] for run in runs), style)
+            for key, style in (("size", ".2f"), ("zero", ".0%"), ("faint", ".0%"))
+        )
+        gain = "" if weight == "0" else _gain(runs, controls)
+        yield [places[place], weight, _validation(runs), gain, *states]
+
+
+def label_term() -> Rows:
+    yield [
+        "Pre-training",
+        "Accuracy",
+        "Shuffled",
+        "Effect",
+        "Shift of the codes",
+        "Patches classified",
+    ]
+    yield ["`UU`", _validation(_seeds("labels-none-true")), *[""] * 4]
+    for form, title in {
+        "signed": "`DD`",
+        "magnitude": "`DD` on magnitudes",
+        "paper": "`DD`, the paper's start and ten times the steps",
+    }.items():
+        true, shuffled = (_seeds(f"labels-{form}-{labels}") for labels in ("true", "shuffled"))
+        shifts = _by_stage((run["shifts"] for run in true), ".0%")
+        hits = ([run["logs"][f"pretraining_{n}"]["accuracy"][-1] for n in (1, 2)] for run in true)
+        accuracies = _validation(true), _validation(shuffled)
+        yield [title, *accuracies, _gain(true, shuffled), shifts, _by_stage(hits, ".0%")]
 
 
 def claims() -> Rows:
