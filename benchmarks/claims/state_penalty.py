@@ -18,7 +18,8 @@ import keras_contrast as kc
 PLACES, LAMBDAS = ("before", "after"), (0.0, 0.4, 4.0)
 ROW = tables.find_row(2, 2)
 BUDGET = tables.budget(2, ROW)._replace(dropout=0.0, weight_decay=0.0)
-IMAGES, HELD_OUT, MEASURED = 15_000, 5000, 256
+# With a third of the images the network overfits more, which leaves a penalty more to mend.
+IMAGES, HELD_OUT, MEASURED = (45_000, 15_000), 5000, 256
 # A tanh gives no exact zeros. A bound relative to the states is not fooled by a smaller gain.
 FAINT = 0.1
 
@@ -63,9 +64,9 @@ def measure(
 def run(args: argparse.Namespace) -> None:
     whole = splits.cifar10(args.data)
     x, y = whole.train
-    split = whole._replace(train=(x[:IMAGES], y[:IMAGES]), test=(x[-HELD_OUT:], y[-HELD_OUT:]))
-    for seed, place, lambda_l1 in itertools.product(args.seeds, PLACES, LAMBDAS):
-        name = f"penalty-{place}-{lambda_l1:g}-seed-{seed}"
+    for images, seed, place, lambda_l1 in itertools.product(IMAGES, args.seeds, PLACES, LAMBDAS):
+        split = whole._replace(train=(x[:images], y[:images]), test=(x[-HELD_OUT:], y[-HELD_OUT:]))
+        name = f"penalty-{images}-{place}-{lambda_l1:g}-seed-{seed}"
         trial = functools.partial(measure, split, place, lambda_l1, seed, args.work / name)
-        settings = BUDGET.settings(ROW) | {"images": IMAGES}
+        settings = BUDGET.settings(ROW) | {"images": images}
         records.recorded(args.results / "recognition" / name, settings, trial)

@@ -119,16 +119,20 @@ def _by_stage(runs: Iterable[list[float]], style: str) -> str:
 
 
 def state_penalty() -> Rows:
-    yield ["Penalty", "λ_L1", "Accuracy", "Gain", "Mean size", "Zeros", "Faint states"]
+    yield ["Penalty", "λ_L1", "Accuracy", "Gain", "Mean size", "Zeros", "Faint", "Gain at 15,000"]
     places = {"after": 'After `floor="mean"`', "before": "Before `floor=1`"}
     for place, weight in itertools.product(places, ("0", "0.4", "4")):
-        runs, controls = _seeds(f"penalty-{place}-{weight}"), _seeds(f"penalty-{place}-0")
+        whole, third = (f"penalty-{images}-{place}" for images in (45_000, 15_000))
+        gain, third_gain = (
+            "" if weight == "0" else _gain(_seeds(f"{name}-{weight}"), _seeds(f"{name}-0"))
+            for name in (whole, third)
+        )
+        runs = _seeds(f"{whole}-{weight}")
         states = (
             _by_stage(([stage[key] for stage in run["states"]] for run in runs), style)
             for key, style in (("size", ".2f"), ("zero", ".0%"), ("faint", ".0%"))
         )
-        gain = "" if weight == "0" else _gain(runs, controls)
-        yield [places[place], weight, _validation(runs), gain, *states]
+        yield [places[place], weight, _validation(runs), gain, *states, third_gain]
 
 
 def label_term() -> Rows:
