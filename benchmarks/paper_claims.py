@@ -9,8 +9,6 @@ if __name__ == "__main__":
     parser = records.parser(__doc__)
     parser.add_argument("data", help="Caltech-101 for the label term, CIFAR-10 for the others")
     parser.add_argument("--trial", choices=TRIALS, default="few-labels")
-    parser.add_argument(
-        "--seeds", type=int, nargs="+", default=[0, 1, 2], help="few-labels has one"
-    )
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
     TRIALS[args.trial].run(args)

@@ -118,6 +118,12 @@ def _by_stage(runs: Iterable[list[float]], style: str) -> str:
     return "; ".join(format(statistics.mean(stage), style) for stage in zip(*runs, strict=True))
 
 
+def few_label_effect() -> Rows:
+    yield ["Labels", "`DD`, frozen", "Shuffled", "Effect"]
+    true, shuffled = _seeds("few-true"), _seeds("few-shuffled")
+    yield ["1,000", _validation(true), _validation(shuffled), _gain(true, shuffled)]
+
+
 def state_penalty() -> Rows:
     yield ["Penalty", "λ_L1", "Accuracy", "Gain", "Mean size", "Zeros", "Faint", "Gain at 15,000"]
     places = {"after": 'After `floor="mean"`', "before": "Before `floor=1`"}
