@@ -42,7 +42,7 @@ class SparseState(ElementwiseLayer):
 
     This is the sparse-state training of Jarrett et al. Put it straight after a ReLU or a
     shrinkage, where a state can become exactly zero. After a normalisation that removes the scale
-    it makes no zeros, and costs accuracy. The penalty does not depend on the batch size.
+    it makes no zeros, and can cost accuracy. The penalty does not depend on the batch size.
 
     Args:
         lambda_l1: The weight of the penalty, at least 0.

@@ -13,7 +13,7 @@ class SymmetricLogistic(DeadZoneLayer):
 
     The default suits `ContrastiveNoise`, whose responses are several units wide. After a
     `BatchNormalization` it is nearly constant, so use `Rescaling(3, 3)`, `SymmetricLogistic(6)`
-    and `Rescaling(4)`: the offset favours one sign, and the last factor gives a ReLU's range.
+    and `Rescaling(4)`: the offset favours one sign, and the last factor restores the scale.
 
     Args:
         u0: Half the width of the zone where the output is near zero; at least 0.
