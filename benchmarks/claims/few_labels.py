@@ -30,7 +30,6 @@ def measure(split: splits.Split, start: str, labels: int, work) -> records.Recor
     untrained = model.classifier.get_weights()
     fit = functools.partial(kc.training.fit_protocol, model, x[few], y[few], verbose=2)
     logs = fit(start, ridges=RIDGES, unlabelled=x[rest] if start == "UU" else None)
-    work.mkdir(parents=True, exist_ok=True)
     tables.draw_filters(model, work)
     record = {"logs": logs, "frozen": splits.score(model, split.test), "held_out": []}
 
@@ -55,7 +54,6 @@ def label_effect(split: splits.Split, shuffled: bool, seed: int, work) -> record
     model = tables.network(2, tables.find_row(2, 1), split, tables.BUDGETS[2], seed, 0.0)
     logs = kc.training.fit_protocol(model, x[few], told, "DD", ridges=RIDGES, seed=seed, verbose=2)
     kc.training.fit_ridge_classifier(model, x[few], y[few], ridges=RIDGES)
-    work.mkdir(parents=True, exist_ok=True)
     tables.draw_filters(model, work)
     return {"validation": splits.score(model, (x[-HELD_OUT:], y[-HELD_OUT:])), "logs": logs}
 

@@ -74,7 +74,6 @@ def measure(
     model = tables.network(1, row, split, budget(form), seed, 0.0)
     with mock.patch.multiple(sparse, DPSD=probe.model, ArrayFeed=probe.feed):
         logs = tables.train(model, row, split.train, budget(form), verbose=2)
-    work.mkdir(parents=True, exist_ok=True)
     tables.draw_filters(model, work)
     validation = splits.score(model, split.validation)
     return {"validation": validation, "shifts": probe.shifts(), "logs": logs}

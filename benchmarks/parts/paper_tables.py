@@ -203,6 +203,7 @@ def budget(table: int, row: Row, **changes: Any) -> Budget:
 
 def draw_filters(model: kc.models.Recognizer, folder: Path) -> None:
     """Figures 1 and 2: each stage's kernels, a sheet for each input channel of the first."""
+    folder.mkdir(parents=True, exist_ok=True)
     stages = (stage for stage in model.stages if isinstance(stage, kc.models.Stage))
     for number, stage in enumerate(stages, 1):
         kernels = np.transpose(keras.ops.convert_to_numpy(stage.encoder.kernel), (2, 3, 0, 1))
